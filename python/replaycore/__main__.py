@@ -1,0 +1,5 @@
+import sys
+
+from replaycore._cli import main
+
+sys.exit(main())
