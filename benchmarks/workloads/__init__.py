@@ -1,0 +1,1 @@
+"""One module per subject, each with a `WORKLOADS` list. Modules named `_*` are shared helpers."""
