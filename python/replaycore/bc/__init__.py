@@ -1,0 +1,23 @@
+"""Behavioural cloning in numpy: learn a policy from demonstrations, save it and load it again."""
+
+from replaycore.bc._agent import Agent, LossInfo
+from replaycore.bc._networks import GRU, MLP, Network
+from replaycore.bc._optimizers import SGD, Adam
+from replaycore.bc._policy import Policy, PolicyStep
+from replaycore.bc._saver import PolicySaver, load_policy
+from replaycore.bc._trainer import Trainer
+
+__all__ = [
+    "GRU",
+    "MLP",
+    "SGD",
+    "Adam",
+    "Agent",
+    "LossInfo",
+    "Network",
+    "Policy",
+    "PolicySaver",
+    "PolicyStep",
+    "Trainer",
+    "load_policy",
+]

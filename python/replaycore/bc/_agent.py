@@ -1,0 +1,271 @@
+"""The learner: a loss over a batch of demonstrations, and one gradient step on it."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replaycore.bc._batch import Batch, flags, read_batch
+from replaycore.bc._checkpoint import Progress, read_checkpoint, write_checkpoint
+from replaycore.bc._checks import Array, integer, number, probability
+from replaycore.bc._encoder import choices_per_leaf
+from replaycore.bc._heads import Categorical, Exploration
+from replaycore.bc._model import Model
+from replaycore.bc._nest import Layout
+from replaycore.bc._networks import Network
+from replaycore.bc._optimizers import Optimizer
+from replaycore.bc._policy import Policy
+
+
+class LossInfo(NamedTuple):
+    """The result of `Agent.train` or `Agent.loss`.
+
+    Attributes:
+        loss: The sum over real steps of weight * loss, divided by the number of real steps.
+        per_example: float32 [B], unweighted: one priority for each key. A sequence's is its real steps' mean.
+        per_step: float32 [B, T], unweighted and 0 at padding; None for [B] batches.
+        accuracy: The share of discrete actions that the greedy policy matches; None if there are none.
+    """
+
+    loss: float
+    per_example: Array
+    per_step: Array | None
+    accuracy: float | None
+
+
+class Agent:
+    """Learns to imitate the actions in batches of demonstrations.
+
+    Args:
+        observation_spec: A nest of `rc.Spec`, or a Gymnasium space.
+        action_spec: The same. Without `loss_fn`, one scalar integer with bounds, or one float array.
+        network: `MLP`, `GRU`, or any other `Network`.
+        optimizer: `Adam` or `SGD`. With None the agent can act and report its loss, but not train.
+        loss_fn: `(predictions, action) -> (losses [N], gradient)` over the N real steps. `predictions`
+            and `gradient` have the action spec's structure: [N, *shape] for a float leaf, and logits
+            [N, *shape, classes] for an integer one. Row i of `gradient` is the derivative of `losses[i]`.
+        num_outer_dims: 1 for [B] batches, 2 for [B, T] sequences.
+        gaussian: Fit a mean and a deviation to float actions by likelihood, in place of squared error.
+        preprocessing: For each observation leaf, "float", "scale" (divide by 255), "one_hot", "drop" or a
+            function of [N, *shape] rows. By default uint8 is scaled and a bounded scalar integer is one-hot.
+        gradient_clipping: The largest L2 norm of the whole gradient.
+        epsilon_greedy: How often `collect_policy` draws a discrete action uniformly.
+        exploration_noise: The deviation that `collect_policy` adds to a float action, as a share of half its
+            range. A Gaussian head draws from its own distribution instead.
+        seed: Fixes the initial weights and the exploration.
+    """
+
+    def __init__(
+        self,
+        observation_spec: Any,
+        action_spec: Any,
+        network: Network,
+        optimizer: Optimizer | None = None,
+        loss_fn: Callable[[Any, Any], tuple[Any, Any]] | None = None,
+        num_outer_dims: int = 1,
+        *,
+        gaussian: bool = False,
+        preprocessing: Any = None,
+        gradient_clipping: float | None = None,
+        epsilon_greedy: float = 0.1,
+        exploration_noise: float = 0.1,
+        seed: int | None = None,
+    ) -> None:
+        if optimizer is not None and not isinstance(optimizer, Optimizer):
+            raise TypeError(f"Agent: optimizer must be bc.Adam(...), bc.SGD(...) or None, got {optimizer!r}")
+        obs, action = Layout(observation_spec, "obs"), Layout(action_spec, "action")
+        _check_loss_fn(loss_fn, action, gaussian)
+        self._optimizer, self._loss_fn = optimizer, loss_fn
+        self._rank = integer(num_outer_dims, "Agent: num_outer_dims", 1, 2)
+        self._max_norm = math.inf
+        if gradient_clipping is not None:
+            self._max_norm = number(gradient_clipping, "Agent: gradient_clipping", positive=True)
+        exploration = Exploration(
+            probability(epsilon_greedy, "Agent: epsilon_greedy"),
+            number(exploration_noise, "Agent: exploration_noise"),
+        )
+        self._model = Model(obs, action, network, choices_per_leaf(obs.specs, preprocessing), gaussian)
+        if self._model.state_size and self._rank == 1 and optimizer is not None:
+            raise ValueError("Agent: a recurrent network learns from [B, T] sequences; pass num_outer_dims=2")
+        rng = np.random.default_rng(seed)
+        self._model.initialize(rng)
+        self._progress = Progress.start(0, self._model, optimizer)
+        self._policy, self._collect_policy = (
+            Policy(self._model, None, rng),
+            Policy(self._model, exploration, rng),
+        )
+
+    @property
+    def policy(self) -> Policy:
+        """The greedy policy: the most likely class, or the predicted action clipped to its spec."""
+        return self._policy
+
+    @property
+    def collect_policy(self) -> Policy:
+        """The policy that explores."""
+        return self._collect_policy
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        """The live parameters by name, and the normaliser's once fitted. Set one by `array[...] = x`."""
+        return self._model.variables
+
+    @property
+    def train_step(self) -> int:
+        """The number of gradient steps taken, those of a restored checkpoint included."""
+        return self._progress.step
+
+    @np.errstate(all="ignore")
+    def fit_normalizer(self, obs: Any, *, mask: Any = None) -> None:
+        """Standardises features from now on by their mean and deviation in `obs`, which is [B] or [B, T]."""
+        layout = self._model.obs
+        leaves = layout.flatten(obs)
+        rank = 2 if leaves[0].ndim > len(layout.leaves[0].spec.shape) + 1 else 1
+        mask = flags(mask, layout.outer_shape(leaves, rank, "Pass [B] or [B, T] observations."), "mask")
+        if mask is not None and not mask.any():
+            raise ValueError("mask: every step is padding; True must mark the real steps")
+        self._model.encoder.fit(layout.rows(leaves, mask))
+
+    @np.errstate(all="ignore")
+    def loss(self, data: Any, *, weights: Any = None) -> LossInfo:
+        """Returns the loss that `train` would, and changes nothing."""
+        return self._evaluate(read_batch(data, weights, self._model, self._rank))[0]
+
+    @np.errstate(all="ignore")
+    def train(self, data: Any, *, weights: Any = None) -> LossInfo:
+        """Takes one gradient step, and returns the loss from before it. After an error nothing has changed.
+
+        Args:
+            data: A sample, or its dict: "obs", "action" and optionally the bool "mask" and "is_first".
+            weights: A number, [B] or [B, T], that multiplies each step's loss.
+        """
+        if self._optimizer is None:
+            raise ValueError("train: this agent has no optimizer. Build it with, say, optimizer=bc.Adam().")
+        model = self._model
+        batch = read_batch(data, weights, model, self._rank)
+        info, row_gradients, cache = self._evaluate(batch)
+        count = len(row_gradients)
+        row_gradients = row_gradients * (
+            1 / count if batch.weights is None else batch.weights[:, None] / count
+        )
+        gradients = model.network.backward(model.params, cache, _padded(row_gradients, batch))
+        self._descend(model.join(gradients, "backward"), self._optimizer)
+        return info
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the variables, the optimiser's state and the step to the file `path`, atomically."""
+        write_checkpoint(path, self._model, self._optimizer, self._progress)
+
+    def restore(self, path: str | os.PathLike[str]) -> None:
+        """Reads a file that `save` wrote. An optimiser of another kind than the saved one starts afresh."""
+        flat, statistics, progress = read_checkpoint(path, self._model, self._optimizer)
+        self._model.encoder.set_statistics(statistics)
+        self._model.flat[:], self._progress = flat, progress
+
+    def _evaluate(self, batch: Batch) -> tuple[LossInfo, Array, Any]:
+        """Returns the loss, each real step's gradient for its outputs, and the network's cache."""
+        model = self._model
+        outputs, _, cache = model.forward(_padded(model.encoder(batch.obs), batch), None, batch.is_first)
+        if batch.mask is not None:
+            outputs = outputs[batch.mask.ravel()]
+        if self._loss_fn is None:
+            losses, gradients, accuracy = model.heads[0].loss(outputs, batch.action[0])
+        else:
+            losses, gradients, accuracy = _custom_loss(self._loss_fn, model, outputs, batch.action)
+        loss = float(
+            (losses if batch.weights is None else losses * batch.weights).sum(dtype=np.float64)
+        ) / len(losses)
+        if not math.isfinite(loss):
+            raise ValueError(_non_finite(f"the loss is non-finite ({loss})"))
+        per_step = _padded(losses, batch)
+        if self._rank == 1:
+            return LossInfo(loss, per_step[:, 0], None, accuracy), gradients, cache
+        lengths = batch.shape[1] if batch.mask is None else np.maximum(batch.mask.sum(axis=1), 1)
+        per_example = (per_step.sum(axis=1, dtype=np.float64) / lengths).astype(np.float32)
+        return LossInfo(loss, per_example, per_step, accuracy), gradients, cache
+
+    def _descend(self, gradient: Array, optimizer: Optimizer) -> None:
+        norm = _norm(gradient)
+        if norm > self._max_norm:
+            gradient, norm = gradient * (self._max_norm / norm), self._max_norm
+        if not norm < 1e19:  # Beyond that, its square overflows float32 in the optimiser.
+            raise ValueError(_non_finite(f"the gradient is non-finite or too large (norm {norm:g})"))
+        step, count, slots = self._progress
+        change, slots = optimizer._update(gradient, slots, count + 1, optimizer._rate(step))
+        updated = self._model.flat - change
+        if not math.isfinite(_norm(updated)):
+            raise ValueError(_non_finite("this step would make the weights non-finite"))
+        self._model.flat[:], self._progress = updated, Progress(step + 1, count + 1, slots)
+
+
+def _check_loss_fn(loss_fn: Any, action: Layout, gaussian: bool) -> None:
+    spec = action.leaves[0].spec
+    if loss_fn is not None:
+        if not callable(loss_fn):
+            raise TypeError(f"Agent: loss_fn must be a function or None, got {loss_fn!r}")
+        if gaussian:
+            raise ValueError("Agent: gaussian=True and loss_fn each choose the loss; pass only one")
+    elif len(action.leaves) > 1:
+        raise ValueError(
+            f"Agent: nested actions ({len(action.leaves)} leaves) have no default loss; pass a loss_fn"
+        )
+    elif spec.dtype.kind != "f" and spec.shape:
+        raise ValueError(
+            f"Agent: discrete actions of shape {spec.shape} have no default loss; "
+            "make the action a scalar, of shape (), or pass a loss_fn"
+        )
+
+
+def _custom_loss(
+    loss_fn: Callable[[Any, Any], Any], model: Model, outputs: Array, actions: list[Array]
+) -> tuple[Array, Array, float | None]:
+    count, heads = len(outputs), list(zip(model.heads, model.columns, actions, strict=True))
+    predictions = [head.predictions(outputs[:, columns]).copy() for head, columns, _ in heads]
+    result = loss_fn(model.action.unflatten(predictions), model.action.unflatten(actions))
+    if not isinstance(result, tuple) or len(result) != 2:
+        raise ValueError(f"loss_fn must return a pair (losses, gradient), got {type(result).__name__}")
+    losses, gradients = np.array(result[0], np.float32), model.action.flatten(result[1], "loss_fn's gradient")
+    if losses.shape != (count,):
+        raise ValueError(
+            f"loss_fn must return one loss for each step, of shape {(count,)}, got {losses.shape}"
+        )
+    for leaf, gradient, prediction in zip(model.action.leaves, gradients, predictions, strict=True):
+        if gradient.shape != prediction.shape:
+            raise ValueError(
+                f"loss_fn's gradient for {leaf.label}: expected {prediction.shape}, got {gradient.shape}"
+            )
+    hits = [
+        head.greedy(outputs[:, columns]) == rows
+        for head, columns, rows in heads
+        if isinstance(head, Categorical)
+    ]
+    accuracy = float(np.concatenate(hits, axis=None).mean()) if hits else None
+    return (
+        losses,
+        np.concatenate([g.reshape(count, -1) for g in gradients], axis=1, dtype=np.float32),
+        accuracy,
+    )
+
+
+def _padded(rows: Array, batch: Batch) -> Array:
+    """Returns the real steps' rows as [B, T, ...], with zeros for the padding."""
+    shape = batch.shape + rows.shape[1:]
+    if batch.mask is None:
+        return rows.reshape(shape)
+    padded = np.zeros(shape, rows.dtype)
+    padded[batch.mask] = rows
+    return padded
+
+
+def _norm(vector: Array) -> float:
+    square = float(vector @ vector)
+    return math.sqrt(square) if math.isfinite(square) else float(np.linalg.norm(vector.astype(np.float64)))
+
+
+def _non_finite(problem: str) -> str:
+    return (
+        f"{problem}; the weights are unchanged. Look for huge values in the data, lower the learning rate, "
+        "set gradient_clipping, or call fit_normalizer."
+    )

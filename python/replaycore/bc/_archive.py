@@ -1,0 +1,142 @@
+"""Files on disk: atomic writes, and .npz archives read without pickle and without trusting their sizes."""
+
+import contextlib
+import io
+import json
+import math
+import os
+import reprlib
+import secrets
+import stat
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from replaycore.bc._checks import Array
+
+MAX_JSON_BYTES = 2**24
+_HEADER = "header.json"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that takes the place of `path` once it is complete and on disk."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; expected the path of a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Reports whatever goes wrong while a file's contents are interpreted as a ValueError that names it."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
+    except Exception as error:
+        raise ValueError(f"{path}: the file is damaged ({type(error).__name__}: {error})") from error
+
+
+def open_regular(path: Path) -> BinaryIO:
+    if not stat.S_ISREG(path.stat().st_mode):  # Opening a pipe would wait for ever.
+        raise ValueError("expected a regular file")
+    return path.open("rb")
+
+
+def encode_json(value: Any) -> bytes:
+    text = json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"
+    if len(text) > MAX_JSON_BYTES:
+        raise ValueError(f"the description takes {len(text)} bytes, over the limit of {MAX_JSON_BYTES}")
+    return text
+
+
+def read_header(file: Any, kind: str, version: int) -> dict[str, Any]:
+    """Reads a JSON object, and checks that it is of this format and version."""
+    text = file.read(MAX_JSON_BYTES + 1)
+    if len(text) > MAX_JSON_BYTES:
+        raise ValueError(f"the description is over the limit of {MAX_JSON_BYTES} bytes")
+    header = json.loads(text)
+    found = header.get("format") if isinstance(header, dict) else None
+    if found != kind:
+        raise ValueError(f"expected the format {kind!r}, got {reprlib.repr(found)}")
+    if header.get("version") != version:
+        raise ValueError(
+            f"this replaycore reads version {version} of the format, but the file has version "
+            f"{reprlib.repr(header.get('version'))}. Upgrade replaycore."
+        )
+    return dict(header)
+
+
+def encode_archive(header: dict[str, Any], arrays: Mapping[str, Array]) -> bytes:
+    """Returns an uncompressed .npz of float32 arrays and a JSON header. Equal contents give equal bytes."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), encode_json(header))
+        for name, array in arrays.items():
+            if not np.isfinite(array).all():
+                raise ValueError(f"{name} holds NaN or infinity, so nothing was saved")
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.lib.format.write_array(member, array.astype("<f4", order="C"), (1, 0), allow_pickle=False)
+    return buffer.getvalue()
+
+
+class Archive:
+    """Reads what `encode_archive` wrote. Use it under `blaming`."""
+
+    def __init__(self, file: BinaryIO, kind: str, version: int) -> None:
+        self._zip = zipfile.ZipFile(file)
+        members = self._zip.infolist()
+        if _HEADER not in self._zip.namelist():
+            raise ValueError(f"expected the format {kind!r}, but the archive has no {_HEADER}")
+        # With these two checks, reading takes no more memory than the file's own size.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise ValueError("expected an uncompressed archive")
+        if sum(max(m.file_size, m.compress_size) for m in members) > os.fstat(file.fileno()).st_size:
+            raise ValueError("the archive claims more data than it holds")
+        with self._zip.open(_HEADER) as member:
+            self.header = read_header(member, kind, version)
+
+    def read(self, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Array]:
+        """Returns the arrays, which must be exactly those of `shapes`."""
+        expected, found = {_HEADER, *(f"{name}.npy" for name in shapes)}, self._zip.namelist()
+        if sorted(expected) != sorted(found):
+            missing, extra = sorted(expected - set(found)), sorted(set(found) - expected)
+            raise ValueError(
+                f"the arrays are not this network's: {reprlib.repr(missing)} are missing, and "
+                f"{reprlib.repr(extra)} are unexpected. Use the network that they were saved from."
+            )
+        return {name: self._array(name, shape) for name, shape in shapes.items()}
+
+    def _array(self, name: str, shape: tuple[int, ...]) -> Array:
+        with self._zip.open(f"{name}.npy") as member, warnings.catch_warnings():
+            warnings.simplefilter("error")  # numpy only warns of some malformed headers.
+            if np.lib.format.read_magic(member) != (1, 0):
+                raise ValueError(f"{name} is not in version 1.0 of the .npy format")
+            found, fortran_order, dtype = np.lib.format.read_array_header_1_0(member)
+            if (found, fortran_order, dtype) != (shape, False, np.dtype("<f4")):
+                raise ValueError(
+                    f"{name}: expected float32{list(shape)} in C order, got {dtype}{list(found)}. "
+                    "Use the network that it was saved from."
+                )
+            data = member.read()  # Reading to the end verifies the checksum.
+        if len(data) != 4 * math.prod(shape):
+            raise ValueError(f"{name}: expected {4 * math.prod(shape)} bytes, got {len(data)}")
+        array = np.frombuffer(data, "<f4").astype(np.float32).reshape(shape)
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} holds NaN or infinity")
+        return array

@@ -1,0 +1,78 @@
+"""An agent's checkpoint: one .npz of variables and optimiser slots, under a JSON header."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from replaycore.bc._archive import Archive, blaming, encode_archive, open_regular, replacing
+from replaycore.bc._checks import Array, integer
+from replaycore.bc._model import Model
+from replaycore.bc._optimizers import SLOTS, Optimizer
+
+_FORMAT, _VERSION = "replaycore.bc.checkpoint", 1
+
+
+class Progress(NamedTuple):
+    step: int
+    updates: int  # Fewer than `step` if the optimiser was changed along the way.
+    slots: list[Array]
+
+    @classmethod
+    def start(cls, step: int, model: Model, optimizer: Optimizer | None) -> "Progress":
+        return cls(step, 0, [np.zeros_like(model.flat) for _ in (optimizer._slots if optimizer else ())])
+
+
+def write_checkpoint(
+    path: str | os.PathLike[str], model: Model, optimizer: Optimizer | None, progress: Progress
+) -> None:
+    header = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "model": model.identity(),
+        "normalized": bool(model.encoder.statistics),
+        "step": progress.step,
+        "optimizer": optimizer._kind if optimizer else None,
+        "updates": progress.updates,
+    }
+    arrays = {f"variables/{name}": value for name, value in model.variables.items()}
+    for slot, vector in zip(optimizer._slots if optimizer else (), progress.slots, strict=True):
+        arrays |= {f"{slot}/{name}": value for name, value in model.split(vector).items()}
+    contents = encode_archive(header, arrays)
+    with replacing(Path(path)) as file:
+        file.write(contents)
+
+
+def read_checkpoint(
+    path: str | os.PathLike[str], model: Model, optimizer: Optimizer | None
+) -> tuple[Array, dict[str, Array], Progress]:
+    """Returns the parameters as a vector, the normaliser's statistics and the progress, all checked."""
+    with blaming(Path(path)), open_regular(Path(path)) as file:
+        archive = Archive(file, _FORMAT, _VERSION)
+        header = archive.header
+        for part, own in model.identity().items():
+            if (saved := header["model"][part]) != own:
+                raise ValueError(
+                    f"the checkpoint is from a different network. Its {part}: {saved!s:.300}; this agent's: "
+                    f"{own!s:.300}. Build the agent as it was saved, or use another path."
+                )
+        step = integer(header["step"], "step", 0, 2**62)
+        updates = integer(header["updates"], "updates", 0, step)
+        slots = () if header["optimizer"] is None else SLOTS[header["optimizer"]]
+        statistics = model.encoder.statistic_shapes if header["normalized"] else {}
+        shapes = {
+            f"{group}/{name}": shape
+            for group in ("variables", *slots)
+            for name, shape in model.shapes.items()
+        }
+        arrays = archive.read(shapes | {f"variables/{name}": shape for name, shape in statistics.items()})
+        flat, *vectors = (
+            model.join({name: arrays[f"{group}/{name}"] for name in model.shapes}, "checkpoint")
+            for group in ("variables", *slots)
+        )
+        if "square" in slots and np.any(vectors[slots.index("square")] < 0):
+            raise ValueError("Adam's mean squares must not be negative")
+    resumes = optimizer is not None and optimizer._kind == header["optimizer"]
+    progress = Progress(step, updates, vectors) if resumes else Progress.start(step, model, optimizer)
+    return flat, {name: arrays[f"variables/{name}"] for name in statistics}, progress

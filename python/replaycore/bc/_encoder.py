@@ -1,0 +1,151 @@
+"""Turns nested observations into the rows of float32 features that a network reads."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycore import Spec
+from replaycore.bc._checks import Array, integer
+from replaycore.bc._nest import MAX_ELEMENTS, Layout, Leaf, children, integer_range
+
+_NAMED = ("float", "scale", "one_hot", "drop")
+_MAX_DEFAULT_LEVELS = 1024
+_FIT_CHUNK_ELEMENTS = 2**20
+BYTE_SCALE = np.float32(1 / 255)
+
+
+class LeafEncoder:
+    """One leaf's preprocessing. `kind` is one of _NAMED, or "custom" for a function."""
+
+    def __init__(self, leaf: Leaf, choice: Any) -> None:
+        self.leaf = leaf
+        self.function = choice if callable(choice) else None
+        if not (choice is None or callable(choice) or (isinstance(choice, str) and choice in _NAMED)):
+            raise ValueError(
+                f"preprocessing of {leaf.label}: expected None, a function or one of {_NAMED}, "
+                f"got {reprlib.repr(choice)}"
+            )
+        self.kind: str = "custom" if callable(choice) else choice or _default_kind(leaf)
+        self.size = 0 if self.kind == "drop" else leaf.size
+        if self.kind == "one_hot":
+            if leaf.spec.dtype.kind == "f":
+                raise ValueError(f"preprocessing of {leaf.label}: 'one_hot' needs integers, got {leaf.spec}")
+            self.low, self.high = (bound.ravel() for bound in integer_range(leaf))
+            self.levels = int((self.high - self.low).max()) + 1
+            self.size *= self.levels
+        elif self.function is not None:
+            self.size = np.size(self.function(_example(leaf.spec)))
+
+    def __call__(self, rows: Array) -> Array:
+        count = len(rows)
+        if self.function is not None:
+            result = np.asarray(self.function(rows))
+            if (
+                result.dtype.kind not in "biuf"
+                or result.shape[:1] != (count,)
+                or result.size != count * self.size
+            ):
+                raise ValueError(
+                    f"preprocessing of {self.leaf.label}: expected {count} rows of {self.size} numbers, "
+                    f"got {result.dtype}{list(result.shape)}"
+                )
+            rows = result
+        rows = rows.reshape(count, -1)
+        if self.kind == "one_hot":
+            if np.any((rows < self.low) | (rows > self.high)):
+                raise ValueError(
+                    f"{self.leaf.label}: values {rows.min()} to {rows.max()} go outside {self.leaf.spec}"
+                )
+            levels = rows.astype(np.int64) - self.low
+            rows = (levels[..., None] == np.arange(self.levels)).reshape(count, -1)
+        features = rows.astype(np.float32, copy=False)
+        if rows.dtype.kind == "f" and not np.isfinite(features).all():
+            raise ValueError(
+                f"{self.leaf.label} holds NaN or infinity (as float32), which would make the loss and the "
+                "action non-finite. Repair or mask those steps."
+            )
+        return features * BYTE_SCALE if self.kind == "scale" else features
+
+
+class Encoder:
+    """Preprocesses each leaf, joins the results and, once fitted, standardises them."""
+
+    def __init__(self, layout: Layout, choices: list[Any]) -> None:
+        with np.errstate(all="ignore"):  # Functions are tried on a made-up row to learn their width.
+            self.parts = [LeafEncoder(*pair) for pair in zip(layout.leaves, choices, strict=True)]
+        self.size = integer(sum(part.size for part in self.parts), "the number of features", 1, MAX_ELEMENTS)
+        self.statistics: dict[str, Array] = {}
+
+    def __call__(self, rows: list[Array]) -> Array:
+        features = self._join(rows)
+        if self.statistics:
+            features = (features - self.statistics["normalizer/mean"]) * self.statistics["normalizer/scale"]
+        return features
+
+    @property
+    def statistic_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"normalizer/mean": (self.size,), "normalizer/scale": (self.size,)}
+
+    def set_statistics(self, statistics: dict[str, Array]) -> None:
+        if statistics and self.statistics:  # In place, as callers may hold these arrays.
+            for name, value in statistics.items():
+                self.statistics[name][...] = value
+        else:
+            self.statistics = statistics
+
+    def fit(self, rows: list[Array]) -> None:
+        """Measures each feature's mean and deviation. Bytes and one-hot features are in [0, 1] already."""
+        count, step = len(rows[0]), max(1, _FIT_CHUNK_ELEMENTS // self.size)
+        chunks = [[leaf[start : start + step] for leaf in rows] for start in range(0, count, step)]
+        mean = sum(self._join(chunk).sum(axis=0, dtype=np.float64) for chunk in chunks) / count
+        deviation = np.sqrt(sum(np.square(self._join(chunk) - mean).sum(axis=0) for chunk in chunks) / count)
+        free = np.repeat([p.kind in ("float", "custom") for p in self.parts], [p.size for p in self.parts])
+        varies = deviation > 1e-8 + 1e-7 * np.abs(mean)  # Anything less is rounding, not to be amplified.
+        values = np.where(free, mean, 0), 1 / np.where(free & varies, deviation, 1)
+        self.set_statistics(
+            {n: v.astype(np.float32) for n, v in zip(self.statistic_shapes, values, strict=True)}
+        )
+
+    def _join(self, rows: list[Array]) -> Array:
+        features = [part(leaf) for part, leaf in zip(self.parts, rows, strict=True) if part.size]
+        return features[0] if len(features) == 1 else np.concatenate(features, axis=1)
+
+
+def choices_per_leaf(specs: Any, choice: Any, label: str = "preprocessing") -> list[Any]:
+    """Spreads `choice` over the leaves. A dict may omit keys, and one choice covers a whole branch."""
+    if isinstance(specs, Spec):
+        return [choice]
+    nodes = dict(children(specs))
+    if isinstance(choice, Mapping) and isinstance(specs, dict) and choice.keys() <= nodes.keys():
+        chosen = choice
+    elif isinstance(choice, (tuple, list)) and not isinstance(specs, dict) and len(choice) == len(nodes):
+        chosen = dict(enumerate(choice))
+    elif isinstance(choice, (Mapping, tuple, list)):
+        raise ValueError(
+            f"{label}: expected the observation spec's keys {list(nodes)}, got {reprlib.repr(choice)}"
+        )
+    else:
+        chosen = dict.fromkeys(nodes, choice)
+    return [
+        leaf
+        for key, node in nodes.items()
+        for leaf in choices_per_leaf(node, chosen.get(key), f"{label}[{key!r}]")
+    ]
+
+
+def _default_kind(leaf: Leaf) -> str:
+    spec = leaf.spec
+    if spec.dtype == np.uint8:
+        return "scale"
+    if spec.dtype.kind in "iu" and not spec.shape and spec.minimum is not None and spec.maximum is not None:
+        return "one_hot" if spec.maximum.item() - spec.minimum.item() < _MAX_DEFAULT_LEVELS else "float"
+    return "float"
+
+
+def _example(spec: Spec) -> Array:
+    row = np.zeros((1, *spec.shape))
+    if spec.minimum is not None or spec.maximum is not None:
+        row = np.clip(row, spec.minimum, spec.maximum)
+    return row.astype(spec.dtype)

@@ -1,0 +1,169 @@
+"""How a network's outputs become one action leaf, and how far they are from a demonstrated one.
+
+Each head reads `width` columns of the outputs. Its `loss` returns a non-negative loss for each of the N rows,
+the gradient of each row's loss for its columns, and the accuracy where there is one.
+"""
+
+import abc
+from typing import NamedTuple
+
+import numpy as np
+
+from replaycore.bc._checks import Array, integer
+from replaycore.bc._nest import Leaf, integer_range
+from replaycore.bc._networks import MAX_WIDTH, sigmoid
+
+MIN_DEVIATION = 1e-3
+
+
+class Exploration(NamedTuple):
+    epsilon: float
+    noise: float
+
+
+class Head(abc.ABC):
+    leaf: Leaf
+    width: int
+    low: Array
+    high: Array
+
+    def check(self, actions: Array) -> None:
+        inside = (actions >= self.low) & (actions <= self.high)
+        if not inside.all():
+            value = actions[~inside][0]
+            advice = "Correct or rescale the data, or widen the action spec."
+            if not np.isfinite(value):
+                advice = "It would make the loss non-finite: repair or mask those steps."
+            raise ValueError(f"{self.leaf.label} holds {value}, which is outside {self.leaf.spec}. {advice}")
+
+    @abc.abstractmethod
+    def predictions(self, outputs: Array) -> Array:
+        """Returns the outputs in the shape that a `loss_fn` sees."""
+
+    @abc.abstractmethod
+    def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]: ...
+
+    @abc.abstractmethod
+    def greedy(self, outputs: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def explore(self, outputs: Array, exploration: Exploration, rng: np.random.Generator) -> Array: ...
+
+
+class Categorical(Head):
+    """Logits for each element, where class i is the action `minimum + i`. Scored by cross-entropy."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
+        self.low, self.high = integer_range(leaf)
+        self.counts = self.high - self.low + 1
+        self.classes = int(self.counts.max())
+        self.width = integer(leaf.size * self.classes, f"the number of logits for {leaf.label}", 1, MAX_WIDTH)
+
+    @property
+    def allowed(self) -> Array:
+        """Which logits stand for an action: an element may have fewer classes than the others."""
+        allowed: Array = np.arange(self.classes) < self.counts[..., None]
+        return allowed
+
+    def predictions(self, outputs: Array) -> Array:
+        return outputs.reshape(-1, *self.leaf.spec.shape, self.classes)
+
+    def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]:
+        labels = actions.astype(np.int64, copy=False) - self.low
+        best = outputs.argmax(axis=1)
+        starts = np.arange(0, outputs.size, self.classes)
+        chosen = starts + labels
+        shifted = outputs - outputs.take(starts + best)[:, None]
+        gradient = np.exp(shifted, order="C")
+        totals = gradient @ np.ones(self.classes, gradient.dtype)
+        gradient /= totals[:, None]
+        gradient.ravel()[chosen] -= 1
+        return np.log(totals) - shifted.take(chosen), gradient, np.count_nonzero(best == labels) / len(labels)
+
+    def greedy(self, outputs: Array) -> Array:
+        labels = np.where(self.allowed, self.predictions(outputs), -np.inf).argmax(axis=-1)
+        actions: Array = (labels + self.low).astype(self.leaf.spec.dtype)
+        return actions
+
+    def explore(self, outputs: Array, exploration: Exploration, rng: np.random.Generator) -> Array:
+        greedy = self.greedy(outputs)
+        uniform = rng.integers(self.low, self.high, greedy.shape, endpoint=True).astype(greedy.dtype)
+        return np.where(rng.random(greedy.shape) < exploration.epsilon, uniform, greedy)
+
+
+class SquaredError(Head):
+    """The action itself, scored by the mean over its elements of the squared error."""
+
+    def __init__(self, leaf: Leaf) -> None:
+        self.leaf = leaf
+        self.width = integer(leaf.size, f"the size of {leaf.label}", 1, MAX_WIDTH)
+        spec, largest = leaf.spec, float(np.finfo(leaf.spec.dtype).max)
+        low, high = (
+            np.broadcast_to(default if bound is None else bound, spec.shape)
+            .astype(np.float64)
+            .clip(-largest, largest)
+            for bound, default in ((spec.minimum, -largest), (spec.maximum, largest))
+        )
+        self.low, self.high = low.astype(spec.dtype), high.astype(spec.dtype)
+        with np.errstate(all="ignore"):
+            # A bound like 0.1 may round outwards in the spec's dtype. Data may sit there; a policy may not.
+            floor = np.where(self.low < low, np.nextafter(self.low, self.high), self.low)
+            self.ceiling = np.where(self.high > high, np.nextafter(self.high, floor), self.high)
+            self.floor = floor
+            bounded = (low > -min(largest, 1e30)) & (high < min(largest, 1e30))
+            self.half_range = np.where(bounded, (high - low) / 2, 1).astype(np.float32)
+
+    def predictions(self, outputs: Array) -> Array:
+        return outputs[:, : self.leaf.size].reshape(-1, *self.leaf.spec.shape)
+
+    def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]:
+        errors = outputs - actions.reshape(outputs.shape).astype(outputs.dtype, copy=False)
+        return np.einsum("ij,ij->i", errors, errors) / self.width, errors * (2 / self.width), None
+
+    def greedy(self, outputs: Array) -> Array:
+        return self._within_spec(self.predictions(outputs))
+
+    def explore(self, outputs: Array, exploration: Exploration, rng: np.random.Generator) -> Array:
+        means = self.predictions(outputs)
+        return self._within_spec(
+            means + self._spread(outputs, exploration) * rng.standard_normal(means.shape)
+        )
+
+    def _spread(self, outputs: Array, exploration: Exploration) -> Array:
+        return exploration.noise * self.half_range.astype(np.float64)
+
+    def _within_spec(self, actions: Array) -> Array:
+        clipped: Array = np.minimum(np.maximum(actions, self.floor), self.ceiling)
+        return clipped.astype(self.leaf.spec.dtype, copy=False)
+
+
+class Gaussian(SquaredError):
+    """A mean for each element, then a deviation `softplus(output) + MIN_DEVIATION` for each.
+
+    The loss is the negative log-likelihood less its lowest possible value. That constant changes no gradient,
+    and keeps the loss non-negative, so that it can serve as a priority.
+    """
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__(leaf)
+        self.width = 2 * leaf.size
+
+    def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]:
+        means, raw = np.split(outputs, 2, axis=1)
+        deviations = np.logaddexp(raw, 0) + MIN_DEVIATION
+        z = (means - actions.reshape(means.shape).astype(means.dtype, copy=False)) / deviations
+        losses = (0.5 * z * z + np.log(deviations / MIN_DEVIATION)).sum(axis=1)
+        return losses, np.concatenate([z / deviations, (1 - z * z) / deviations * sigmoid(raw)], axis=1), None
+
+    def _spread(self, outputs: Array, exploration: Exploration) -> Array:
+        deviations: Array = np.logaddexp(outputs[:, self.leaf.size :], 0) + MIN_DEVIATION
+        return deviations.reshape(-1, *self.leaf.spec.shape)
+
+
+def make_head(leaf: Leaf, gaussian: bool) -> Head:
+    if leaf.spec.dtype.kind == "f":
+        return Gaussian(leaf) if gaussian else SquaredError(leaf)
+    if gaussian:
+        raise ValueError(f"gaussian=True needs float actions, but {leaf.label} is {leaf.spec.dtype}")
+    return Categorical(leaf)

@@ -1,0 +1,123 @@
+"""The function from observations to outputs, which an agent trains and its policies share."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycore.bc._checks import Array, integer
+from replaycore.bc._encoder import Encoder
+from replaycore.bc._heads import Categorical, make_head
+from replaycore.bc._nest import Layout, specs_to_json
+from replaycore.bc._networks import MAX_PARAMETERS, MAX_WIDTH, Network, Parameters, Shapes, describe_network
+
+
+class Model:
+    """An encoder, a network and one head for each action leaf.
+
+    The parameters are views of one vector, `flat`, so an optimiser updates them all at once.
+    """
+
+    def __init__(
+        self, obs: Layout, action: Layout, network: Network, choices: list[Any], gaussian: bool
+    ) -> None:
+        if not isinstance(network, Network) or isinstance(network, type):
+            raise TypeError(
+                "network must be bc.MLP(...), bc.GRU(...) or an object with state_size, init, forward and "
+                f"backward, got {network!r}"
+            )
+        if not isinstance(gaussian, bool):
+            raise TypeError(f"gaussian must be True or False, got {gaussian!r}")
+        self.obs, self.action, self.network, self.gaussian = obs, action, network, gaussian
+        self.state_size = integer(network.state_size, "the network's state_size", 0, MAX_WIDTH)
+        self.encoder = Encoder(obs, choices)
+        self.heads = [make_head(leaf, gaussian) for leaf in action.leaves]
+        edges = [0, *itertools.accumulate(head.width for head in self.heads)]
+        self.columns = [slice(*pair) for pair in itertools.pairwise(edges)]
+        self.output_size = integer(edges[-1], "the number of network outputs", 1, 2 * MAX_WIDTH)
+        self.shapes: Shapes = {}
+        self.flat: Array = np.empty(0, np.float32)
+        self.params: dict[str, Array] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._adopt(self.flat.copy())  # Pickling turns the views into arrays of their own.
+
+    def initialize(self, rng: np.random.Generator) -> None:
+        params = self.network.init(self.encoder.size, self.output_size, rng)
+        if not isinstance(params, Mapping) or not params or not all(isinstance(name, str) for name in params):
+            raise TypeError(
+                "the network's init must return a dict from names to arrays, with at least one entry"
+            )
+        if clashes := params.keys() & self.encoder.statistic_shapes.keys():
+            raise ValueError(f"the network's init must not use the names {sorted(clashes)}")
+        self.set_parameters(params)
+
+    def set_parameters(self, params: Parameters) -> None:
+        self.shapes = {name: np.shape(value) for name, value in params.items()}
+        integer(sum(map(math.prod, self.shapes.values())), "the number of parameters", 1, MAX_PARAMETERS)
+        self._adopt(self.join(params, "init"))
+
+    def join(self, arrays: Parameters, source: str) -> Array:
+        """Returns one array for each parameter as a new vector, laid out like `flat`."""
+        got = (
+            {name: np.shape(value) for name, value in arrays.items()}
+            if isinstance(arrays, Mapping)
+            else arrays
+        )
+        if got != self.shapes:
+            raise ValueError(f"the network's {source} must return arrays of shapes {self.shapes}, got {got}")
+        return np.concatenate([arrays[name] for name in self.shapes], axis=None, dtype=np.float32)
+
+    def split(self, vector: Array) -> dict[str, Array]:
+        pieces = np.split(vector, list(itertools.accumulate(map(math.prod, self.shapes.values())))[:-1])
+        return {
+            name: piece.reshape(shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
+
+    @property
+    def variables(self) -> dict[str, Array]:
+        return self.params | self.encoder.statistics
+
+    def forward(self, inputs: Array, state: Array | None, is_first: Array | None) -> tuple[Array, Array, Any]:
+        """Runs the network over features [B, T, F]. The outputs come back as B * T rows."""
+        outer = inputs.shape[:2]
+        state = np.zeros((outer[0], self.state_size), np.float32) if state is None else state
+        is_first = np.zeros(outer, bool) if is_first is None else is_first
+        outputs, new_state, cache = self.network.forward(self.params, inputs, state, is_first)
+        expected, got = ((*outer, self.output_size), state.shape), (np.shape(outputs), np.shape(new_state))
+        if got != expected:
+            raise ValueError(
+                f"the network's forward must return outputs and state of shapes {expected}, got {got}"
+            )
+        return np.asarray(outputs, np.float32).reshape(-1, self.output_size), new_state, cache
+
+    def describe(self) -> dict[str, Any]:
+        """All that is needed to build this model again, apart from the variables and the user's own code."""
+        return {
+            "observation_spec": specs_to_json(self.obs.specs),
+            "action_spec": specs_to_json(self.action.specs),
+            "network": describe_network(self.network),
+            "preprocessing": [part.kind for part in self.encoder.parts],
+            "gaussian": self.gaussian,
+        }
+
+    def identity(self) -> dict[str, Any]:
+        """What gives the variables their meaning. Names, and the bounds of floats, may change freely."""
+        observations = [
+            [part.leaf.label, list(part.leaf.spec.shape), part.kind, part.size]
+            + (part.low.tolist() if part.kind == "one_hot" else [])
+            for part in self.encoder.parts
+        ]
+        actions = [
+            [head.leaf.label, list(head.leaf.spec.shape), type(head).__name__]
+            + ([head.low.tolist(), head.high.tolist()] if isinstance(head, Categorical) else [])
+            for head in self.heads
+        ]
+        return {"network": describe_network(self.network), "observations": observations, "actions": actions}
+
+    def _adopt(self, flat: Array) -> None:
+        self.flat, self.params = flat, self.split(flat)

@@ -1,0 +1,100 @@
+"""Optimisers. They hold settings only: the agent keeps their state, so agents can share one."""
+
+import abc
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from replaycore.bc._checks import Array, number
+
+LearningRate: TypeAlias = float | Callable[[int], float]
+
+
+class Optimizer(abc.ABC):
+    _kind: str
+    _slots: tuple[str, ...]
+
+    def __init__(self, learning_rate: LearningRate) -> None:
+        self.learning_rate = learning_rate
+        if not callable(learning_rate):
+            self._rate(0)
+
+    def _rate(self, step: int) -> float:
+        rate = self.learning_rate
+        return number(rate(step) if callable(rate) else rate, f"{self._kind}: learning_rate")
+
+    @abc.abstractmethod
+    def _update(
+        self, gradient: Array, slots: list[Array], count: int, rate: float
+    ) -> tuple[Array, list[Array]]:
+        """Returns what to subtract from the parameters in update number `count`, and the new slots.
+
+        No argument is changed, so that a step that goes wrong can be abandoned.
+        """
+
+
+class Adam(Optimizer):
+    """Adam, as in PyTorch. `learning_rate` is a number, or a function of the number of steps taken so far."""
+
+    _kind = "Adam"
+    _slots = ("mean", "square")
+
+    def __init__(
+        self,
+        learning_rate: LearningRate = 1e-3,
+        *,
+        beta1: float = 0.9,
+        beta2: float = 0.999,
+        epsilon: float = 1e-8,
+    ) -> None:
+        super().__init__(learning_rate)
+        self._beta1 = number(beta1, "Adam: beta1", below=1)
+        self._beta2 = number(beta2, "Adam: beta2", below=1)
+        self._epsilon = number(epsilon, "Adam: epsilon", positive=True)
+
+    def _update(
+        self, gradient: Array, slots: list[Array], count: int, rate: float
+    ) -> tuple[Array, list[Array]]:
+        mean = self._beta1 * slots[0]
+        mean += (1 - self._beta1) * gradient
+        square = gradient * gradient
+        square *= 1 - self._beta2
+        square += self._beta2 * slots[1]
+        correction = (1 - self._beta2**count) ** 0.5
+        change = np.sqrt(square)
+        change += self._epsilon * correction
+        np.divide(mean, change, out=change)
+        change *= rate * correction / (1 - self._beta1**count)
+        return change, _without_subnormals([mean, square], count)
+
+
+class SGD(Optimizer):
+    """Descends by `learning_rate * velocity`, where `velocity = momentum * velocity + gradient`.
+
+    `learning_rate` is a number, or a function of the number of steps taken so far.
+    """
+
+    _kind = "SGD"
+    _slots = ("velocity",)
+
+    def __init__(self, learning_rate: LearningRate = 1e-2, *, momentum: float = 0.0) -> None:
+        super().__init__(learning_rate)
+        self._momentum = number(momentum, "SGD: momentum", below=1)
+
+    def _update(
+        self, gradient: Array, slots: list[Array], count: int, rate: float
+    ) -> tuple[Array, list[Array]]:
+        velocity = self._momentum * slots[0] + gradient
+        return rate * velocity, _without_subnormals([velocity], count)
+
+
+SLOTS = {kind._kind: kind._slots for kind in (Adam, SGD)}
+
+
+def _without_subnormals(slots: list[Array], count: int) -> list[Array]:
+    """The averages of an unused weight decay into subnormal floats and stay there, which slows every step."""
+    if count % 64 == 0:
+        for slot in slots:
+            slot[np.abs(slot) < 1e-30] = 0
+    return slots

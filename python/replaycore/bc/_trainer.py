@@ -1,0 +1,137 @@
+"""The training loop: batches in; logs and checkpoints out."""
+
+import importlib.util
+import itertools
+import os
+import time
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from replaycore.bc._agent import Agent, LossInfo
+from replaycore.bc._checks import integer
+from replaycore.bc._metrics import MetricsLog, monitored, require_tensorboard, scalar
+
+
+class Trainer:
+    """Trains an agent, with logs and a checkpoint in `root_dir`. A checkpoint found there is restored.
+
+    Args:
+        root_dir: Receives checkpoint.npz, metrics.jsonl and tensorboard/.
+        agent: The agent to train.
+        batch_size: How many items to draw at a time from a buffer, a mix or an unbatched dataset.
+        log_interval: A record is logged whenever `global_step` is a multiple of this.
+        checkpoint_interval: The same for checkpoints. One is also written whenever `train` ends.
+        tensorboard: Whether to log to TensorBoard too. By default, if the `tensorboard` extra is installed.
+        progress: Whether to show a progress bar. By default, if stderr is a terminal.
+    """
+
+    def __init__(
+        self,
+        root_dir: str | os.PathLike[str],
+        agent: Agent,
+        *,
+        batch_size: int = 128,
+        log_interval: int = 100,
+        checkpoint_interval: int = 10_000,
+        tensorboard: bool | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        if not isinstance(agent, Agent):
+            raise TypeError(f"Trainer: agent must be a bc.Agent, got {type(agent).__name__}")
+        self._agent, self._progress = agent, progress
+        self._batch_size = integer(batch_size, "Trainer: batch_size", 1)
+        self._log_interval = integer(log_interval, "Trainer: log_interval", 1)
+        self._checkpoint_interval = integer(checkpoint_interval, "Trainer: checkpoint_interval", 1)
+        if tensorboard is None:
+            tensorboard = importlib.util.find_spec("tensorboard") is not None
+        if tensorboard:
+            require_tensorboard()
+        self._log = MetricsLog(Path(root_dir), tensorboard)
+        self._window = _Window()
+        self._checkpoint = Path(root_dir, "checkpoint.npz")
+        if self._checkpoint.exists():
+            agent.restore(self._checkpoint)
+
+    @property
+    def global_step(self) -> int:
+        """The agent's number of gradient steps, over every call and every earlier run."""
+        return self._agent.train_step
+
+    def train(
+        self, batches: Any, monitor_dict: Mapping[str, Any] | None = None, num_iterations: int = 1000
+    ) -> LossInfo | None:
+        """Takes `num_iterations` more steps, and returns the last one's loss, if there was one.
+
+        Args:
+            batches: A buffer, a mix, a dataset, or any iterable of batches. If it runs out, training ends
+                with a warning.
+            monitor_dict: Values to log beside the loss: numbers, functions without arguments that return one,
+                or dicts of these. It is read again for each record.
+            num_iterations: The number of gradient steps.
+        """
+        from tqdm.auto import tqdm  # Not at the top, so that loading a policy needs numpy alone.
+
+        num_iterations = integer(num_iterations, "train: num_iterations", 0)
+        monitor_dict = {} if monitor_dict is None else monitor_dict
+        monitored(monitor_dict)
+        iterator, start, info = self._iterate(batches), self.global_step, None
+        self._log.continue_from(start)
+        hidden = None if self._progress is None else not self._progress
+        try:
+            with tqdm(initial=start, total=start + num_iterations, unit="step", disable=hidden) as bar:
+                clock = time.perf_counter()
+                for batch in itertools.islice(iterator, num_iterations):
+                    info = self._agent.train(batch)
+                    self._window.add(info, time.perf_counter() - clock)
+                    bar.update()
+                    if self.global_step % self._log_interval == 0:
+                        bar.set_postfix(loss=self._write_record(monitor_dict), refresh=False)
+                    if self.global_step % self._checkpoint_interval == 0:
+                        self._agent.save(self._checkpoint)
+                    clock = time.perf_counter()
+        finally:
+            if self.global_step > start:  # A failed step changes nothing, so this is safe after an error too.
+                self._agent.save(self._checkpoint)
+        if (done := self.global_step - start) < num_iterations:
+            warnings.warn(
+                f"train: the batches ran out after {done} of {num_iterations} iterations", stacklevel=2
+            )
+        return info
+
+    def _iterate(self, batches: Any) -> Iterator[Any]:
+        if hasattr(batches, "sample"):
+            return (batches.sample(self._batch_size) for _ in itertools.count())
+        if isinstance(batches, Mapping) or hasattr(batches, "_fields") or not isinstance(batches, Iterable):
+            raise TypeError(
+                f"train: batches must be a buffer, a mix, a dataset or an iterable of batches, got "
+                f"{type(batches).__name__}. To train on one batch, pass itertools.repeat(batch)."
+            )
+        return iter(batches)
+
+    def _write_record(self, monitor_dict: Mapping[str, Any]) -> float:
+        values, self._window = self._window.means(), _Window()
+        for name, value in monitored(monitor_dict).items():
+            values[name] = scalar(name, value()) if callable(value) else value
+        self._log.write(self.global_step, values)
+        return values["loss"]
+
+
+class _Window:
+    """Totals over the steps since the last record."""
+
+    def __init__(self) -> None:
+        self._steps, self._seconds, self._loss = 0, 0.0, 0.0
+        self._accuracy: float | None = None
+
+    def add(self, info: LossInfo, seconds: float) -> None:
+        self._steps += 1
+        self._seconds += seconds
+        self._loss += info.loss
+        if info.accuracy is not None:
+            self._accuracy = (self._accuracy or 0.0) + info.accuracy
+
+    def means(self) -> dict[str, float]:
+        accuracy = {} if self._accuracy is None else {"accuracy": self._accuracy / self._steps}
+        return {"loss": self._loss / self._steps, **accuracy, "steps_per_second": self._steps / self._seconds}
