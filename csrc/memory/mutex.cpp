@@ -1,0 +1,68 @@
+#include "memory/mutex.h"
+
+#include <cerrno>
+#include <ctime>
+
+#include "memory/wait.h"
+
+namespace replaycore {
+namespace {
+
+constexpr long kBriefNanoseconds = 2'000'000;
+constexpr int kSpins = 40;  // Most holders are done sooner than a sleep would start.
+
+void relax() {
+  for (int i = 0; i < 4; ++i) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+}
+
+}  // namespace
+
+void Mutex::initialize([[maybe_unused]] bool shared) {
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+#ifdef __linux__
+  if (shared) {
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+  }
+#endif
+  pthread_mutex_init(&mutex_, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+}
+
+bool Mutex::inherited([[maybe_unused]] int status) {
+#ifdef __linux__
+  return status == EOWNERDEAD && pthread_mutex_consistent(&mutex_) == 0;
+#else
+  return false;
+#endif
+}
+
+bool Mutex::wait_briefly() {
+  for (int spin = 0; spin < kSpins; ++spin) {
+    relax();
+    if (try_lock()) return true;
+  }
+#ifdef __linux__
+  timespec until{};
+  clock_gettime(CLOCK_REALTIME, &until);
+  until.tv_nsec += kBriefNanoseconds;
+  until.tv_sec += until.tv_nsec / 1'000'000'000;
+  until.tv_nsec %= 1'000'000'000;
+  return acquired(pthread_mutex_timedlock(&mutex_, &until));
+#else
+  for (long slept = 0; slept < kBriefNanoseconds; slept += 50'000) {
+    sleep_seconds(50e-6);
+    if (try_lock()) return true;
+  }
+  return false;
+#endif
+}
+
+}  // namespace replaycore

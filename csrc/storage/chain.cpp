@@ -1,0 +1,53 @@
+#include "storage/chain.h"
+
+namespace replaycore {
+
+Chain::~Chain() {
+  if (held_.empty() || created_in_ != fork_identity) return;  // An inherited chain is still the parent's.
+  try {
+    const Lock lock(source_.arena());
+    for (const ChunkId id : held_) store_.release(lock, id);
+  } catch (...) {
+    for (const ChunkId id : held_) store_.abandon(id);
+  }
+}
+
+void Chain::advance(uint32_t stride, size_t least, size_t wanted, uint64_t oldest_needed) {
+  const size_t position = number() + 1 - first_held_;
+  if (position == held_.size() || store_[held_[position]].bytes() < least) {
+    const ChunkId fresh = source_.acquire_chunk(least, wanted);
+    held_.insert(held_.begin() + static_cast<ptrdiff_t>(position), fresh);
+  }
+  Chunk& chunk = store_[held_[position]];
+  chunk.stride.store(stride);
+  chunk.previous.store(current_);
+  chunk.oldest_needed.store(held_[oldest_needed - first_held_]);
+  if (current_ != 0) chunk_->next.store(held_[position]);
+  enter({number() + 1, 0, 0});
+}
+
+void Chain::rewind(Mark mark) {
+  if (mark.chunk_number != 0) return enter(mark);
+  mark_ = mark;
+  current_ = 0;
+}
+
+void Chain::enter(Mark mark) {
+  mark_ = mark;
+  current_ = held_[number() - first_held_];
+  chunk_ = &store_[current_];
+  chunk_->records.store(mark.records);
+  chunk_->blob_bytes.store(mark.blob_bytes);
+  end_ = chunk_->end();
+  stride_ = chunk_->stride.load();
+  room_ = chunk_->bytes() - sizeof(Chunk) - size_t{mark.records} * stride_ - mark.blob_bytes;
+}
+
+void Chain::release_before(const Lock& lock, ChunkId oldest) {
+  for (; holds_before(oldest); ++first_held_) {
+    store_.release(lock, held_.front());
+    held_.pop_front();
+  }
+}
+
+}  // namespace replaycore

@@ -1,0 +1,99 @@
+// One writer's chain of chunks: where its next record or blob goes, and which chunks it still holds.
+// Used by one thread at a time, without the lock except where a method takes one.
+//
+// Chunks are numbered along the chain. Those after the current one are spares, left by a rewind.
+#pragma once
+
+#include <deque>
+
+#include "storage/chunks.h"
+
+namespace replaycore {
+
+// Hands out chunks, making room if it must.
+class ChunkSource {
+ public:
+  virtual ~ChunkSource() = default;
+  virtual Arena& arena() = 0;
+  virtual ChunkStore& store() = 0;
+  // Takes the lock. Throws Blocked or Error.
+  virtual ChunkId acquire_chunk(size_t least, size_t wanted) = 0;
+};
+
+struct Record {
+  Byte* bytes = nullptr;
+  uint64_t chunk_number = 0;
+  ChunkId chunk = 0;
+  uint32_t index = 0;
+};
+
+struct Blob {
+  uint64_t chunk_number = 0;
+  uint32_t distance = 0;  // from the chunk's end; zero is no blob
+};
+
+class Chain {
+ public:
+  // How far the chain is filled.
+  struct Mark {
+    uint64_t chunk_number = 0;  // zero before the first chunk
+    uint32_t records = 0;
+    uint32_t blob_bytes = 0;
+  };
+
+  explicit Chain(ChunkSource& source) : source_(source), store_(source.store()) {}
+  ~Chain();
+  Chain(const Chain&) = delete;
+  Chain& operator=(const Chain&) = delete;
+
+  ChunkId current() const { return current_; }
+  uint64_t number() const { return mark_.chunk_number; }
+  Byte* end() const { return end_; }
+
+  bool fits_record(uint32_t stride) const { return stride == stride_ && fits_blob(stride); }
+  bool fits_blob(size_t bytes) const { return bytes <= room_ && current_ != 0; }
+  // Moves on to an empty chunk, whose records may use frames from chunk number `oldest_needed` on.
+  void advance(uint32_t stride, size_t least, size_t wanted, uint64_t oldest_needed);
+
+  // These two need room.
+  Record add_record() {
+    const Record record{chunk_->first_record() + size_t{mark_.records} * stride_, number(), current_, mark_.records};
+    chunk_->records.store(++mark_.records);
+    room_ -= stride_;
+    return record;
+  }
+  Blob add_blob(size_t bytes) {
+    mark_.blob_bytes += static_cast<uint32_t>(bytes);
+    chunk_->blob_bytes.store(mark_.blob_bytes);
+    room_ -= bytes;
+    return {number(), mark_.blob_bytes};
+  }
+
+  Mark mark() const { return mark_; }
+  // Forgets what was added since `mark`. No item may read it.
+  void rewind(Mark mark);
+  bool is_current(Blob blob) const {
+    return blob.distance != 0 && blob.chunk_number == number() && blob.distance <= mark_.blob_bytes;
+  }
+
+  // Lets go of the chunks that neither `oldest` nor a later record needs.
+  void release_before(const Lock& lock, ChunkId oldest);
+  bool holds_before(ChunkId oldest) const { return held_.front() != store_[oldest].oldest_needed.load(); }
+
+ private:
+  void enter(Mark mark);
+
+  ChunkSource& source_;
+  ChunkStore& store_;
+  const uint64_t created_in_ = fork_identity;
+  std::deque<ChunkId> held_;
+  uint64_t first_held_ = 1;
+  Mark mark_;
+  ChunkId current_ = 0;
+  Chunk* chunk_ = nullptr;
+  Byte* end_ = nullptr;
+  uint32_t stride_ = 0;
+  size_t room_ = 0;
+};
+
+}  // namespace replaycore

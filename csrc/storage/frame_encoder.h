@@ -1,0 +1,55 @@
+// Stores the successive values of one framed field: each frame of a stack once, and as a patch where that
+// is smaller (see patch.h). Everything it remembers is only a guess at what to compare with; a frame is shared
+// or patched only on the evidence of its bytes. Used by one thread at a time.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "storage/chain.h"
+#include "storage/field.h"
+
+namespace replaycore {
+
+class FrameEncoder {
+ public:
+  explicit FrameEncoder(const Field& field) : field_(field) {}
+
+  // Stores `value` and writes the references to its frames into `record`.
+  // `make_room(bytes)` must advance the chain to a chunk with that much room.
+  void write(Chain& chain, const Record& record, const Byte* value, const std::function<void(size_t)>& make_room);
+
+  // The earliest chunk whose frames the next value may share, or UINT64_MAX.
+  uint64_t oldest_shared() const { return stack_.size() > 1 ? stack_[1].chunk_number : UINT64_MAX; }
+  void forget_stack() { stack_.clear(); }
+  // Call after the chain was rewound. If `value` is given, it is what `record` holds, and comes before the next.
+  void rewind(const Chain& chain, const Record& record, const Byte* value);
+
+ private:
+  // The frames written against one base, the base included. A new base is due when a patch costs more than
+  // their mean.
+  struct Run {
+    Blob base;
+    size_t bytes = 0;
+    size_t frames = 0;
+    size_t mean() const { return bytes / frames; }
+    void count(size_t frame_bytes) {
+      bytes += frame_bytes;
+      ++frames;
+    }
+  };
+
+  void arrange(const Byte* value, std::vector<Byte>& frames) const;
+  size_t frames_shared_with_previous() const;
+  Blob write_frame(Chain& chain, const Byte* frame, const std::function<void(size_t)>& make_room);
+  Blob write_patch(Chain& chain, const Run& run, const Byte* base, const Byte* frame, size_t budget, size_t& cost);
+
+  Field field_;
+  std::vector<Blob> stack_;  // the previous value's frames
+  std::vector<Byte> previous_, incoming_;
+  Run root_;  // a raw frame, and the keys that are patches on it
+  Run key_;   // the root or a patch on it, and the patches on that
+  std::vector<Byte> key_frame_, entries_;
+};
+
+}  // namespace replaycore

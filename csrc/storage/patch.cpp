@@ -1,0 +1,61 @@
+#include "storage/patch.h"
+
+#include <bit>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+namespace replaycore {
+namespace {
+
+constexpr size_t kGroupWords = 16;
+
+// Bit i is set if word i of the group differs.
+uint32_t differing_words(const Byte* a, const Byte* b) {
+  uint32_t same = 0;
+#ifdef __SSE2__
+  const auto equal = [&](size_t part) {
+    return _mm_cmpeq_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(a) + part),
+                           _mm_loadu_si128(reinterpret_cast<const __m128i*>(b) + part));
+  };
+  same = static_cast<uint32_t>(
+      _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(equal(0), equal(1)), _mm_packs_epi32(equal(2), equal(3)))));
+#else
+  if (std::memcmp(a, b, kGroupWords * 4) == 0) return 0;
+  for (size_t i = 0; i < kGroupWords; ++i) same |= uint32_t{std::memcmp(a + 4 * i, b + 4 * i, 4) == 0} << i;
+#endif
+  return same ^ 0xffff;
+}
+
+}  // namespace
+
+size_t make_patch(const Byte* base, const Byte* frame, size_t size, size_t budget, Byte* entries) {
+  Byte* out = entries;
+  size_t previous = 0;
+  const auto start_of = [&](size_t word) { return std::min(word * 4, size - 4); };
+  const auto emit = [&](size_t word) {
+    do {  // A long gap is bridged by words that did not change.
+      const size_t gap = std::min<size_t>(word - previous, 255);
+      previous += gap;
+      *out = static_cast<Byte>(gap);
+      std::memcpy(out + 1, frame + start_of(previous), 4);
+      out += kPatchEntry;
+    } while (previous != word);
+  };
+  const auto over_budget = [&] { return static_cast<size_t>(out - entries) > budget; };
+
+  size_t word = 0;
+  for (; (word + kGroupWords) * 4 <= size; word += kGroupWords) {
+    uint32_t differing = differing_words(base + word * 4, frame + word * 4);
+    if (differing == 0) continue;
+    for (; differing != 0; differing &= differing - 1) emit(word + static_cast<size_t>(std::countr_zero(differing)));
+    if (over_budget()) return kNoPatch;
+  }
+  for (; word * 4 < size; ++word) {
+    if (std::memcmp(base + start_of(word), frame + start_of(word), 4) != 0) emit(word);
+  }
+  return over_budget() ? kNoPatch : static_cast<size_t>(out - entries) / kPatchEntry;
+}
+
+}  // namespace replaycore

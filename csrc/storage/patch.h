@@ -1,0 +1,38 @@
+// The frame codec. A frame is stored raw, or as a patch: the 4-byte words in which it differs from a base.
+//
+//   raw:    u32 0,                 the frame's bytes
+//   patch:  u32 base's distance,   u32 count,   count x (u8 gap, 4 bytes)
+//
+// Each gap adds to a running word number. A word that would pass the frame's end is its last four bytes.
+// The base lies in the same chunk, and is raw or a patch on a raw frame. So decoding is one copy and at most
+// two short scatters. Checkpoints hold frames in this form.
+#pragma once
+
+#include <algorithm>
+
+#include "memory/atomics.h"
+
+namespace replaycore {
+
+inline constexpr size_t kRawHeader = 4;
+inline constexpr size_t kPatchHeader = 8;
+inline constexpr size_t kPatchEntry = 5;
+inline constexpr size_t kLeastPatchedFrame = 32;
+inline constexpr size_t kNoPatch = SIZE_MAX;
+
+// Writes the entries that turn `base` into `frame` and returns their count, or kNoPatch if they would take
+// more than `budget` bytes. `entries` needs room for patch_room(budget, size).
+size_t make_patch(const Byte* base, const Byte* frame, size_t size, size_t budget, Byte* entries);
+inline size_t patch_room(size_t budget, size_t size) { return budget + (size / 1020 + 32) * kPatchEntry; }
+
+// Safe for any entries at all, given a frame of at least four bytes.
+inline void apply_patch(const Byte* entries, size_t count, Byte* frame, size_t size) {
+  const size_t last = size - 4;
+  size_t word = 0;
+  for (const Byte* end = entries + count * kPatchEntry; entries != end; entries += kPatchEntry) {
+    word += racy_load<Byte>(entries);
+    racy_copy(frame + std::min(word * 4, last), entries + 1, 4);
+  }
+}
+
+}  // namespace replaycore
