@@ -1,0 +1,35 @@
+"""`replaycore convert DATA OUT`: any data set that can be read, as RLlib JSON or Parquet."""
+
+import argparse
+from collections.abc import Iterable, Iterator
+
+from replaycore import offline
+from replaycore._cli.inspect import add_reading_arguments, reading
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_reading_arguments(parser)
+    parser.add_argument("out", metavar="OUT", help="a new path or URL ending in .json, .json.gz or .parquet")
+    parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+
+
+def run(args: argparse.Namespace) -> None:
+    steps_read = 0
+
+    def counted(episodes: Iterable[offline.Episode]) -> Iterator[offline.Episode]:
+        nonlocal steps_read
+        for episode in episodes:
+            steps_read += len(episode)
+            yield episode
+
+    # With OUT forgotten, `convert runs/*.json` would otherwise overwrite the last input.
+    try:
+        with reading(args) as episodes:
+            written = offline.write(counted(episodes), args.out, overwrite=args.force)
+    except FileExistsError:
+        raise FileExistsError(f"{args.out} exists. Pass --force to replace it") from None
+    print(f"Wrote {written:,} steps to {args.out}")
+    if written < steps_read:
+        print(
+            f"Left out {steps_read - written:,} last steps that had not terminated and had no next observation"
+        )

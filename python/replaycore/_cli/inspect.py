@@ -1,0 +1,190 @@
+"""`replaycore inspect DATA`: the format, episodes, returns and fields of a data set."""
+
+import argparse
+import contextlib
+import json
+import math
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import optree
+
+from replaycore import offline
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options of `offline.read`, for every command that reads data."""
+    parser.add_argument("data", metavar="DATA", nargs="+", help="files, folders, globs or URLs")
+    parser.add_argument(
+        "--column",
+        metavar="ROLE=NAME",
+        type=_role_and_name,
+        action="append",
+        default=[],
+        help="a column with an unusual name, such as obs=sensors; ROLE= says that there is none",
+    )
+    parser.add_argument("--policy-id", help="read only this policy of multi-agent data")
+    parser.add_argument(
+        "--max-episode-steps", type=int, metavar="N", help="for files that mark no time limits"
+    )
+    parser.add_argument("--on-bad-record", choices=("raise", "skip"), default="raise", help="default: raise")
+
+
+def _role_and_name(text: str) -> tuple[str, str | None]:
+    role, equals, name = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"expected ROLE=NAME, got {text!r}")
+    return role, name or None
+
+
+@contextlib.contextmanager
+def reading(args: argparse.Namespace) -> Iterator[Any]:
+    """Yields the episodes. Warnings are printed as plain lines, and only if the command succeeds."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield offline.read(
+            args.data,
+            columns=dict(args.column),
+            policy_id=args.policy_id,
+            max_episode_steps=args.max_episode_steps,
+            on_bad_record=args.on_bad_record,
+        )
+    for warning in caught:
+        print(f"replaycore {args.command}: {_printable(str(warning.message))}", file=sys.stderr)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_reading_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    with reading(args) as episodes, np.errstate(all="ignore"):
+        report = _report(episodes)
+    print(json.dumps(report, indent=2, allow_nan=False) if args.json else _text(report))
+
+
+class _Field:
+    def __init__(self, leaf: npt.NDArray[Any]) -> None:
+        self.dtype, self.shape = leaf.dtype, leaf.shape[1:]
+        self.low: Any = None
+        self.high: Any = None
+        self.episodes = self.not_finite = 0
+
+    def add(self, leaf: npt.NDArray[Any]) -> None:
+        self.episodes += 1
+        self.dtype = np.promote_types(self.dtype, leaf.dtype)
+        if leaf.dtype.kind == "f" and not (finite := np.isfinite(leaf)).all():
+            self.not_finite += int(finite.size - finite.sum())
+            leaf = leaf[finite]
+        if leaf.size and leaf.dtype.kind != "U":
+            number = float if leaf.dtype.kind == "f" else int
+            low, high = number(leaf.min()), number(leaf.max())
+            self.low = low if self.low is None else min(self.low, low)
+            self.high = high if self.high is None else max(self.high, high)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "dtype": "text" if self.dtype.kind == "U" else str(self.dtype),
+            "shape": list(self.shape),
+            "min": self.low,
+            "max": self.high,
+            "not_finite": self.not_finite,
+            "episodes": self.episodes,
+        }
+
+
+def _report(episodes: Any) -> dict[str, Any]:
+    fields: dict[tuple[str | None, tuple[Any, ...]], _Field] = {}
+    returns: dict[str, list[float]] = {"terminated": [], "truncated": [], "unfinished": []}
+    policies: dict[str, int] = {}
+    lengths, without_final_obs = [], 0
+    for episode in episodes:
+        end = (
+            "terminated" if episode.terminated[-1] else "truncated" if episode.truncated[-1] else "unfinished"
+        )
+        returns[end].append(float(episode.reward.sum(dtype=np.float64)))
+        lengths.append(len(episode))
+        without_final_obs += not episode.has_final_obs
+        if episode.policy_id is not None:
+            policies[episode.policy_id] = policies.get(episode.policy_id, 0) + 1
+        for name in ("obs", "action", "reward", "extras"):
+            paths, leaves, _ = optree.tree_flatten_with_path(getattr(episode, name))
+            for path, leaf in zip(paths, leaves, strict=True):
+                key = episode.policy_id, (name, *path)
+                if key not in fields:
+                    fields[key] = _Field(leaf)
+                fields[key].add(leaf if episode.has_final_obs or name != "obs" else leaf[:-1])
+    return {
+        "format": ", ".join(episodes.formats),
+        "files": len(episodes.files),
+        "steps": sum(lengths),
+        "episodes": len(lengths),
+        **{end: len(values) for end, values in returns.items()},
+        "without_final_obs": without_final_obs,
+        "skipped_records": episodes.skipped,
+        "policies": policies,
+        "length": _statistics(lengths),
+        "return": _statistics(returns["terminated"] + returns["truncated"]),
+        "unfinished_return": _statistics(returns["unfinished"]),
+        "fields": {
+            (f"{policy}:" if len(policies) > 1 else "") + "/".join(map(str, path)): field.summary()
+            for (policy, path), field in fields.items()
+        },
+    }
+
+
+def _statistics(values: list[Any]) -> dict[str, float | None] | None:
+    if not values:
+        return None
+    figures = {"mean": np.mean(values), "std": np.std(values), "min": np.min(values), "max": np.max(values)}
+    return {name: figure.item() if math.isfinite(figure) else None for name, figure in figures.items()}
+
+
+def _text(report: dict[str, Any]) -> str:
+    ends = ", ".join(
+        f"{report[end]:,} {end}" for end in ("terminated", "truncated", "unfinished") if report[end]
+    )
+    rows = [
+        ["format", f"{report['format']}, {report['files']:,} file{'s' * (report['files'] > 1)}"],
+        ["steps", f"{report['steps']:,}"],
+        ["episodes", f"{report['episodes']:,} ({ends})"],
+    ]
+    for key in ("length", "return", "unfinished_return"):
+        if report[key] is not None:
+            figures = (f"{name} {_number(figure, 'not finite')}" for name, figure in report[key].items())
+            rows.append([key.replace("_", " "), ", ".join(figures)])
+    if report["without_final_obs"]:
+        rows.append(["no final obs", f"in {report['without_final_obs']:,} episodes"])
+    if report["policies"]:
+        rows.append(
+            ["policies", ", ".join(f"{name} ({count:,})" for name, count in report["policies"].items())]
+        )
+    if report["skipped_records"]:
+        rows.append(["skipped records", f"{report['skipped_records']:,}"])
+    fields = [["field", "dtype", "shape", "min", "max", ""]]
+    for name, field in report["fields"].items():
+        notes = [f"{field['not_finite']:,} not finite"] if field["not_finite"] else []
+        notes += [f"in {field['episodes']:,} episodes"] if field["episodes"] < report["episodes"] else []
+        low, high = _number(field["min"], "-"), _number(field["max"], "-")
+        fields.append([name, field["dtype"], str(field["shape"]), low, high, ", ".join(notes)])
+    return f"{_table(rows)}\n\n{_table(fields)}"
+
+
+def _number(value: float | None, missing: str) -> str:
+    return missing if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _table(rows: list[list[str]]) -> str:
+    cells = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _printable(text: str) -> str:
+    """Names come from the file, and must not reach the terminal as control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,80 @@
+"""Arrow columns as arrays."""
+
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+from replaycore._extras import require
+from replaycore.offline import _limits
+from replaycore.offline._nest import Array
+
+
+def pyarrow(module: str = "") -> Any:
+    return require(f"pyarrow{module}", extra="offline", purpose="Parquet or Arrow data")
+
+
+def to_column(array: Any, field: Any, depth: int = 0) -> Any:
+    """Returns a nest of arrays. Anything but a regular array of numbers becomes a list of values."""
+    pa = pyarrow()
+    if depth > _limits.NESTING:
+        raise ValueError(f"column {field.name!r}: nested more than {_limits.NESTING} levels deep")
+    shape = _declared_shape(field)
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if pa.types.is_struct(array.type) and not array.null_count:
+        members = zip(array.type, array.flatten(), strict=True)
+        columns = {member.name: to_column(values, member, depth + 1) for member, values in members}
+        is_tuple = columns and list(columns) == [str(i) for i in range(len(columns))]
+        return tuple(columns.values()) if is_tuple else columns
+    numbers = _numbers(array)
+    if numbers is None:
+        return array.to_pylist()
+    if shape is not None and math.prod(shape) == math.prod(numbers.shape[1:]):
+        return numbers.reshape(len(numbers), *shape)
+    return numbers
+
+
+def _numbers(array: Any) -> Array | None:
+    types = pyarrow().types
+    shape = [len(array)]
+    while (
+        types.is_list(array.type) or types.is_large_list(array.type) or types.is_fixed_size_list(array.type)
+    ):
+        if array.null_count or len(shape) >= _limits.NESTING:
+            return None
+        if types.is_fixed_size_list(array.type):
+            shape.append(array.type.list_size)
+        else:
+            lengths = np.diff(array.offsets.to_numpy())
+            if np.any(lengths != lengths[:1]):
+                return None
+            shape.append(int(lengths[0]) if len(lengths) else 0)
+        array = array.flatten()
+    is_numeric = types.is_boolean(array.type) or types.is_integer(array.type) or types.is_floating(array.type)
+    if array.null_count or not is_numeric:
+        return None
+    return np.asarray(array.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _declared_shape(field: Any) -> list[int] | None:
+    """The shape of a flattened tensor, from Ray's or Arrow's extension type or Minari's field metadata."""
+    metadata = field.metadata or {}
+    shape = getattr(field.type, "shape", None)  # The extension type is registered in this process.
+    try:
+        if b"shape" in metadata:
+            shape = json.loads(b"[" + metadata[b"shape"] + b"]")
+        elif metadata.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
+            shape = json.loads(metadata.get(b"ARROW:extension:metadata", b""))
+    except (ValueError, RecursionError):
+        raise ValueError(
+            f"column {field.name!r}: its tensor shape is not JSON. Ray 2.49 to 2.54 pickled it, and pickles "
+            "could run code. Rewrite the file with another version of Ray"
+        ) from None
+    is_shape = isinstance(shape, (list, tuple)) and all(
+        type(length) is int and length >= 0 for length in shape
+    )
+    return list(shape) if is_shape and shape is not None and len(shape) < _limits.NESTING else None

@@ -1,0 +1,183 @@
+"""Joins rows into episodes, across records and files and through interleaving."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import optree
+
+from replaycore.offline import _limits, _nest
+from replaycore.offline._episode import Episode
+from replaycore.offline._nest import Array, Nest
+from replaycore.offline._steps import Steps
+
+_Key = tuple[Any, Any, Any]  # policy, episode, agent
+
+
+@dataclasses.dataclass
+class _Open:
+    """An episode that may still get more steps."""
+
+    key: _Key
+    is_untyped_end: bool
+    parts: list[tuple[Nest, Nest, Array, dict[str, Nest]]] = dataclasses.field(default_factory=list)
+    length: int = 0
+    nbytes: int = 0
+    next_obs: Nest | None = None
+    next_t: int | None = None
+
+    def is_continued_by(self, steps: Steps, row: int) -> bool:
+        if (steps.first is not None and steps.first[row]) or (self.next_obs is None) != (
+            steps.next_obs is None
+        ):
+            return False
+        if self.next_obs is not None:
+            return bool(_same_rows(self.next_obs, _nest.rows(steps.obs, slice(row, row + 1)))[0])
+        return self.next_t is None or steps.t is None or self.next_t == steps.t[row]
+
+    def close(self, terminated: bool = False, truncated: bool = False) -> Episode:
+        obs, action, reward, extras = zip(*self.parts, strict=True)
+        final_obs = _nest.rows(obs[-1], slice(-1, None)) if self.next_obs is None else self.next_obs
+        flags = np.zeros(self.length, bool), np.zeros(self.length, bool)
+        flags[0][-1], flags[1][-1] = terminated, truncated or (self.is_untyped_end and not terminated)
+        shared = extras[0] if len(extras) == 1 else _nest.shared_columns(extras)
+        return Episode(
+            _nest.join([*obs, final_obs]),
+            _nest.join(action),
+            np.concatenate(reward),
+            *flags,
+            extras={name: _nest.join([part[name] for part in extras]) for name in shared},
+            has_final_obs=self.next_obs is not None,
+            id=self.key[1],
+            policy_id=None if self.key[0] is None else str(self.key[0]),
+        )
+
+
+class Assembler:
+    """Two rows join only if they share policy, episode and agent, and nothing shows a gap between them."""
+
+    def __init__(self, max_episode_steps: int | None) -> None:
+        self._max_steps = max_episode_steps
+        self._open: dict[_Key, _Open] = {}  # the longest idle first
+        self._open_bytes = 0
+
+    def add(self, steps: Steps) -> Iterator[Episode]:
+        """Yields the episodes that these rows complete."""
+        count = len(steps.reward)
+        starts = _run_starts(steps)
+        keys = _keys(steps, starts)
+        if len(set(keys)) < len(keys):
+            steps = _grouped(steps, starts, keys)
+            starts = _run_starts(steps)
+        is_start = _breaks(steps)
+        is_start[starts] = True
+        starts = np.flatnonzero(is_start)
+        row_bytes = _nest.nbytes((steps.obs, steps.action, steps.reward, steps.extras)) // count
+        spans = itertools.pairwise([*starts.tolist(), count])
+        for key, (start, stop) in zip(_keys(steps, starts), spans, strict=True):
+            while start < stop:
+                if key in self._open and not self._open[key].is_continued_by(steps, start):
+                    yield self._pop(key).close()
+                episode = self._pop(key) if key in self._open else _Open(key, steps.is_untyped_end)
+                end = stop if self._max_steps is None else min(stop, start + self._max_steps - episode.length)
+                terminated, truncated = bool(steps.terminated[end - 1]), bool(steps.truncated[end - 1])
+                truncated = truncated or (episode.length + end - start == self._max_steps and not terminated)
+                # A view that stayed open would keep all of these rows alive.
+                _extend(episode, steps, start, end, row_bytes, copy=not (terminated or truncated))
+                if terminated or truncated:
+                    yield episode.close(terminated, truncated)
+                else:
+                    yield from self._keep_open(episode)
+                start = end
+
+    def close(self, *, only_unverifiable: bool = False) -> Iterator[Episode]:
+        """Closes the open episodes, or only those in which a gap could go unseen."""
+        for key, episode in list(self._open.items()):
+            if not only_unverifiable or (episode.next_obs is None and episode.next_t is None):
+                yield self._pop(key).close()
+
+    def _pop(self, key: _Key) -> _Open:
+        episode = self._open.pop(key)
+        self._open_bytes -= episode.nbytes
+        return episode
+
+    def _keep_open(self, episode: _Open) -> Iterator[Episode]:
+        self._open[episode.key] = episode
+        self._open_bytes += episode.nbytes
+        while (
+            len(self._open) > _limits.OPEN_EPISODES or self._open_bytes - episode.nbytes > _limits.OPEN_BYTES
+        ):
+            yield self._pop(next(iter(self._open))).close()
+
+
+def _extend(episode: _Open, steps: Steps, start: int, end: int, row_bytes: int, *, copy: bool) -> None:
+    episode.length += end - start
+    episode.nbytes += row_bytes * (end - start)
+    if episode.nbytes > _limits.EPISODE_BYTES:
+        raise ValueError(
+            f"{steps.where}: an episode is larger than {_limits.size(_limits.EPISODE_BYTES)}. "
+            "If the file marks no ends, pass max_episode_steps="
+        )
+
+    def take(nest: Nest, first: int = start) -> Nest:
+        return _nest.map_leaves(lambda leaf: leaf[first:end].copy() if copy else leaf[first:end], nest)
+
+    extras = {name: take(column) for name, column in steps.extras.items()}
+    episode.parts.append((take(steps.obs), take(steps.action), take(steps.reward), extras))
+    episode.next_obs = None if steps.next_obs is None else take(steps.next_obs, end - 1)
+    episode.next_t = None if steps.t is None else int(steps.t[end - 1]) + 1
+
+
+def _run_starts(steps: Steps) -> Array:
+    changed = np.zeros(len(steps.reward), bool)
+    changed[0] = True
+    for labels in steps.labels.values():
+        changed[1:] |= labels[1:] != labels[:-1]
+    return np.flatnonzero(changed)
+
+
+def _keys(steps: Steps, rows: Array) -> list[_Key]:
+    members = (
+        steps.labels[role][rows].tolist() if role in steps.labels else [None] * len(rows)
+        for role in ("policy_id", "episode_id", "agent_id")
+    )
+    return list(zip(*members, strict=True))
+
+
+def _grouped(steps: Steps, starts: Array, keys: list[_Key]) -> Steps:
+    """Brings each episode's rows together, in order of first appearance."""
+    ranks: dict[_Key, int] = {}
+    run_ranks = [ranks.setdefault(key, len(ranks)) for key in keys]
+    row_ranks = np.repeat(run_ranks, np.diff(starts, append=len(steps.reward)))
+    return steps.take(np.argsort(row_ranks, kind="stable"))
+
+
+def _breaks(steps: Steps) -> Array:
+    """The rows that cannot continue the row before."""
+    breaks = np.zeros(len(steps.reward), bool) if steps.first is None else steps.first.copy()
+    breaks[1:] |= steps.terminated[:-1] | steps.truncated[:-1]
+    if steps.next_obs is not None:
+        breaks[1:] |= ~_same_rows(
+            _nest.rows(steps.next_obs, slice(-1)), _nest.rows(steps.obs, slice(1, None))
+        )
+    elif steps.t is not None:
+        breaks[1:] |= steps.t[1:] != steps.t[:-1] + 1
+    return breaks
+
+
+def _same_rows(a: Nest, b: Nest) -> Array:
+    def compare(x: Array, y: Array) -> Array:
+        same = x == y
+        if x.dtype.kind == "f" and y.dtype.kind == "f" and not same.all():
+            if x.dtype != y.dtype:  # One side was stored with less precision.
+                narrow = min(x.dtype, y.dtype, key=lambda dtype: dtype.itemsize)
+                with np.errstate(over="ignore"):
+                    same = x.astype(narrow) == y.astype(narrow)
+            same |= np.isnan(x) & np.isnan(y)
+        return np.asarray(same.all(axis=tuple(range(1, x.ndim))))
+
+    if type(a) is np.ndarray:
+        return compare(a, b)
+    return np.asarray(np.all(optree.tree_leaves(_nest.map_leaves(compare, a, b)), axis=0))

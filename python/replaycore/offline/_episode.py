@@ -1,0 +1,68 @@
+"""The unit in which offline data is read and written."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from replaycore.offline import _nest
+from replaycore.offline._nest import Array, Nest
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    """T consecutive steps of one agent; `len(episode)` is T.
+
+    Attributes:
+        obs: T+1 observations: an array, or a nest of dicts and tuples of arrays.
+        action: T actions, also a nest.
+        reward: T floats.
+        terminated: T bools, of which only the last can be set.
+        truncated: The same. An episode with neither flag is unfinished.
+        extras: The file's other per-step columns by name, T rows each.
+        has_final_obs: If False, the file had no observation after the last step, and the last row of
+            `obs` only repeats the one before.
+        id: The file's id for the episode, if it has one.
+        policy_id: The policy that acted, in multi-agent data.
+    """
+
+    obs: Nest
+    action: Nest
+    reward: Array
+    terminated: Array
+    truncated: Array
+    _: dataclasses.KW_ONLY
+    extras: dict[str, Nest] = dataclasses.field(default_factory=dict)
+    has_final_obs: bool = True
+    id: int | str | None = None
+    policy_id: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        end = (
+            "terminated"
+            if np.any(self.terminated)
+            else "truncated"
+            if np.any(self.truncated)
+            else "unfinished"
+        )
+        return f"<Episode of {len(self)} steps, {end}, return {np.sum(self.reward):g}>"
+
+
+def with_real_next_obs(episode: Episode) -> Episode | None:
+    """Drops a last step from which a learner would bootstrap on an invented observation.
+
+    Returns None if that was the only step.
+    """
+    if episode.has_final_obs or episode.terminated[-1]:
+        return episode
+    count = len(episode) - 1
+    if count == 0:
+        return None
+    kept: dict[str, Any] = {
+        name: _nest.rows(getattr(episode, name), slice(-1))
+        for name in ("obs", "action", "reward", "terminated", "extras")
+    }
+    return dataclasses.replace(episode, **kept, truncated=np.arange(count) == count - 1, has_final_obs=True)

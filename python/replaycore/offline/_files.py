@@ -1,0 +1,197 @@
+"""Finds, opens and replaces files, on disk or behind an fsspec URL."""
+
+import contextlib
+import dataclasses
+import glob
+import os
+import posixpath
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+from replaycore._extras import require
+
+Path = str | os.PathLike[str]
+Paths = Path | Sequence[Path]
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".zip", ".parquet", ".arrow", ".h5", ".hdf5", ".npz")
+_MINARI_METADATA = ("metadata.json", "namespace_metadata.json")
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+
+
+class _Disk:
+    """The calls that we make of an fsspec file system, so that local files need no extra."""
+
+    exists = staticmethod(os.path.exists)
+    isdir = staticmethod(os.path.isdir)
+
+    def open(self, path: str, mode: str) -> IO[bytes]:
+        return open(path, mode)
+
+    def glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, recursive=True)
+
+    def find(self, folder: str) -> list[str]:
+        def fail(error: OSError) -> None:
+            raise error
+
+        found, seen = [], set()
+        for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+            if os.path.realpath(parent) in seen:  # a link back to a folder that was walked
+                folders.clear()
+                continue
+            seen.add(os.path.realpath(parent))
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            found += [posixpath.join(parent, name) for name in names]
+        return found
+
+    def unstrip_protocol(self, path: str) -> str:
+        return path
+
+
+@dataclasses.dataclass(frozen=True)
+class File:
+    fs: Any
+    path: str
+
+    def __str__(self) -> str:
+        return str(self.fs.unstrip_protocol(self.path))
+
+    def open(self) -> IO[bytes]:
+        stream: IO[bytes] = self.fs.open(self.path, "rb")
+        return stream
+
+    def beside(self, name: str, *, levels_up: int = 0) -> "File":
+        """A file in this one's folder, or in a folder above."""
+        folder = posixpath.dirname(os.path.abspath(self.path) if isinstance(self.fs, _Disk) else self.path)
+        for _ in range(levels_up):
+            folder = posixpath.dirname(folder)
+        return File(self.fs, posixpath.join(folder, name))
+
+    def exists(self) -> bool:
+        return bool(self.fs.exists(self.path))
+
+
+def _resolve(path: Path, storage_options: Mapping[str, Any] | None) -> File:
+    text = os.fspath(path) if isinstance(path, (str, os.PathLike)) else None
+    if not isinstance(text, str):
+        raise TypeError(f"expected a path, a glob or a URL, got {type(path).__name__}")
+    if not _URL.match(text):
+        return File(_Disk(), os.path.expanduser(text))
+    if text.startswith(("s3://", "s3a://")):
+        require("s3fs", extra="s3", purpose="An s3:// URL")
+    fsspec = require("fsspec", extra="offline", purpose="A URL")
+    fs, inner = fsspec.core.url_to_fs(text, **(storage_options or {}))
+    if "file" in fs.protocol and text.startswith("file://"):
+        return File(_Disk(), inner)
+    fs.invalidate_cache()  # fsspec shares instances, and their listings would hide newer files.
+    return File(fs, inner)
+
+
+def find(paths: Paths, storage_options: Mapping[str, Any] | None) -> list[File]:
+    """Expands folders and globs, each in natural order. Raises if any of `paths` gives no file."""
+    if not isinstance(paths, (list, tuple)):
+        return _expand(_resolve(paths, storage_options))  # type: ignore[arg-type]
+    if not paths:
+        raise ValueError("the list of paths is empty")
+    return [file for path in paths for file in _expand(_resolve(path, storage_options))]
+
+
+def _expand(given: File) -> list[File]:
+    fs = given.fs
+    if given.exists():
+        if not fs.isdir(given.path):
+            return [given]
+        found = _data_in(fs, given.path)
+        if not found:
+            raise FileNotFoundError(f"{given}: the folder holds no data files ({', '.join(_SUFFIXES)})")
+    elif glob.has_magic(given.path):
+        found = []
+        for match in fs.glob(given.path):
+            if fs.isdir(match):
+                found += _data_in(fs, match)
+            elif not _is_clutter(match):
+                found.append(match)
+        if not found:
+            raise FileNotFoundError(f"{given}: the pattern matches no data files")
+    else:
+        raise FileNotFoundError(f"{given}: no such file or folder")
+    unique = set(found)
+    # RLlib's reader leaves x.json beside x.zip, and that data must not count twice.
+    unique -= {path for path in unique if path.endswith(".zip") and path[:-4] + ".json" in unique}
+    unique -= {path for path in unique if path.endswith(".gz") and path[:-3] in unique}
+    return [File(fs, path) for path in sorted(unique, key=natural_order)]
+
+
+def _data_in(fs: Any, folder: str) -> list[str]:
+    def is_hidden(path: str) -> bool:
+        return "/." in "/" + path.removeprefix(folder).lstrip("/")
+
+    found = fs.find(folder)
+    return [
+        path
+        for path in found
+        if path.lower().endswith(_SUFFIXES) and not (_is_clutter(path) or is_hidden(path))
+    ]
+
+
+def _is_clutter(path: str) -> bool:
+    name = posixpath.basename(path)
+    return name in (*_MINARI_METADATA, "_SUCCESS") or name.startswith(".") or "__MACOSX/" in path
+
+
+def data_members(names: Sequence[str]) -> list[str]:
+    """The JSON files among the names in an archive, in natural order."""
+    wanted = (name for name in names if name.lower().endswith((".json", ".jsonl", ".ndjson")))
+    return sorted((name for name in wanted if not _is_clutter(name)), key=natural_order)
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """Sorts `part-2` before `part-10`."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]{1,40})", name))], name
+
+
+@contextlib.contextmanager
+def replacing(path: Path, overwrite: bool, storage_options: Mapping[str, Any] | None) -> Iterator[IO[bytes]]:
+    """Yields a stream whose content appears at `path`, whole, only if the block succeeds."""
+    target = _resolve(path, storage_options)
+    if not overwrite and target.exists():
+        raise FileExistsError(f"{target}: the file exists")
+    if not isinstance(target.fs, _Disk):
+        with tempfile.TemporaryFile() as staged:
+            yield staged
+            staged.seek(0)
+            _upload(staged, target)
+        return
+    final = os.path.realpath(target.path)
+    if os.path.isdir(final):
+        raise IsADirectoryError(f"{target}: expected a file's name, got a folder")
+    if not os.path.isdir(os.path.dirname(final)):
+        raise FileNotFoundError(f"{target}: its folder does not exist")
+    # Hidden, so that a reader of the folder passes over it even if this process is killed.
+    partial = os.path.join(os.path.dirname(final), f".{uuid.uuid4().hex}.partial")
+    try:
+        with open(partial, "xb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(partial, final)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(partial)
+
+
+def _upload(staged: IO[bytes], target: File) -> None:
+    remote = target.fs.open(target.path, "wb", autocommit=False)
+    try:
+        with remote:
+            shutil.copyfileobj(staged, remote)
+        remote.commit()
+    except BaseException:
+        with contextlib.suppress(Exception):  # The first error is the one to report.
+            remote.discard()
+        raise
+    target.fs.invalidate_cache()

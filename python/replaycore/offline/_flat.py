@@ -1,0 +1,118 @@
+"""Tables of whole arrays, as .npz and HDF5 hold them, read a chunk of rows at a time.
+
+A leaf is anything with `shape` and `dtype` that can be sliced by rows, in rising order.
+"""
+
+import copy
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from replaycore.offline import _columns, _limits, _nest, _values
+from replaycore.offline._nest import Nest
+from replaycore.offline._scan import Events, Gap, Scan
+
+
+def nested(leaves: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Makes a nest from names such as `obs/arm`."""
+    root: dict[str, Any] = {}
+    for name, leaf in leaves:
+        *parents, last = name.split("/")
+        if len(parents) > _limits.NESTING:
+            raise ValueError(f"a column is nested more than {_limits.NESTING} levels deep")
+        node = root
+        for parent in parents:
+            node = node.setdefault(parent, {})
+            if not isinstance(node, dict):
+                break
+        if not isinstance(node, dict) or last in node:
+            raise ValueError(f"the column {name!r} clashes with another's name")
+        node[last] = leaf
+    return root
+
+
+def read(table: dict[str, Any], where: str, scan: Scan, *, episode_id: int | None = None) -> Events:
+    """Reads a table that no episode enters or leaves. With an `episode_id`, it is that one episode."""
+    yield Gap.CERTAIN
+    try:
+        roles = scan.roles(tuple(table), needs_ending=episode_id is None)
+        columns = {role: _columns.pick(name, table.__getitem__, table) for role, name in roles.names.items()}
+        count, has_final_obs = _length(columns, roles)
+        extras = {name: kept for name in roles.extras if (kept := _per_step(table[name], count)) is not None}
+        chunk = _chunk_rows([*columns.values(), *extras.values()])
+    except ValueError as error:
+        yield scan.bad_record(where, error)
+        return
+    # Each role is fetched under a name of its own, whichever columns it was picked from.
+    labels = {role: name if isinstance(name, str) else role for role, name in roles.names.items()}
+    if has_final_obs:
+        labels["next_obs"] = f"the next {labels['obs']}"
+    chunk_roles = copy.copy(roles)
+    chunk_roles.names, chunk_roles.extras = labels, list(extras)
+    for start in range(0, count, chunk):
+        stop = min(start + chunk, count)
+        try:
+            raw = {name: _rows(column, start, stop) for name, column in extras.items()}
+            for role, column in columns.items():
+                if role == "obs" and has_final_obs:
+                    obs = _rows(column, start, stop + 1)
+                    raw[labels[role]], raw[labels["next_obs"]] = _rows(obs, 0, -1), _rows(obs, 1, None)
+                else:
+                    raw[labels[role]] = _rows(column, start, stop)
+            parts = scan.steps(raw, where, roles=chunk_roles)
+            for steps in parts:
+                if episode_id is not None:
+                    steps.labels["episode_id"] = np.full(len(steps.reward), episode_id, object)
+                elif has_final_obs and _has_inner_end(steps, is_first=start == 0, is_last=stop == count):
+                    raise ValueError(_values.unequal({labels["obs"]: count + 1, labels["action"]: count}))
+        except ValueError as error:
+            yield scan.bad_record(where, error)
+            break
+        yield from parts
+    yield Gap.CERTAIN
+
+
+def _has_inner_end(steps: Any, *, is_first: bool, is_last: bool) -> bool:
+    """One extra observation can be the final one only if the table is one episode."""
+    ends = (steps.terminated | steps.truncated)[: -1 if is_last else None]
+    starts = steps.first is not None and steps.first[int(is_first) :].any()
+    return bool(ends.any() or starts or any(np.any(ids != ids[0]) for ids in steps.labels.values()))
+
+
+def _length(columns: dict[str, Nest], roles: _columns.Roles) -> tuple[int, bool]:
+    """Returns the number of steps, and whether `obs` has one more row."""
+    lengths = {role: _values.length(column, str(roles.names[role])) for role, column in columns.items()}
+    count = lengths["action"]
+    has_final_obs = lengths["obs"] == count + 1 and "next_obs" not in columns
+    for role, found in lengths.items():
+        if found != count and not (role == "obs" and has_final_obs):
+            raise ValueError(
+                _values.unequal({str(roles.names[role]): found, str(roles.names["action"]): count})
+            )
+    return count, has_final_obs
+
+
+def _per_step(column: Nest, count: int) -> Nest | None:
+    """The part of a spare column that holds numbers for each step. The rest describes the whole file."""
+    if isinstance(column, (dict, tuple)):
+        members = column.items() if isinstance(column, dict) else enumerate(column)
+        kept = {key: part for key, member in members if (part := _per_step(member, count)) is not None}
+        if isinstance(column, tuple):
+            return tuple(kept.values()) if len(kept) == len(column) else None
+        return kept or None
+    is_numeric = not isinstance(column, list) and column.dtype.kind in "biuf"
+    return column if is_numeric and column.shape and column.shape[0] == count else None
+
+
+def _chunk_rows(columns: list[Nest]) -> int:
+    leaves = [leaf for _, leaf in _nest.named_leaves(columns, "")]
+    row_bytes = sum(math.prod(leaf.shape[1:]) * leaf.dtype.itemsize for leaf in leaves)
+    if row_bytes > _limits.RECORD_BYTES:
+        raise ValueError(f"one step is larger than {_limits.size(_limits.RECORD_BYTES)}")
+    return max(1, _limits.CHUNK_BYTES // max(1, row_bytes))
+
+
+def _rows(column: Nest, start: int, stop: int | None) -> Nest:
+    return _nest.rows(column, slice(start, stop))

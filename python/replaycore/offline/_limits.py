@@ -1,0 +1,19 @@
+"""The limits that docs/offline.md states. Modules read them at call time, as `_limits.NAME`."""
+
+GIB = 1 << 30
+
+NESTING = 32  # levels of containers, and dimensions of an array
+FIELDS = 10_000  # arrays in one HDF5 file or episode
+LINE_BYTES = 1 * GIB  # one JSON line, after decompression
+RECORD_BYTES = 2 * GIB  # what the packed columns of one record unpack to; also one row of an array
+PICKLE_OBJECTS = 2_000_000  # instructions, and objects, in one packed value
+EPISODE_BYTES = 8 * GIB
+OPEN_EPISODES = 4096  # unfinished episodes that wait for more steps...
+OPEN_BYTES = 1 * GIB  # ...and what they may hold
+CHUNK_BYTES = 4 << 20  # how much of a flat file is read at a time
+KEPT_BYTES = GIB // 2  # `load` and `write` keep this much in memory between their two passes
+
+
+def size(count: int) -> str:
+    """Spells a limit in bytes for a message."""
+    return f"{count // GIB} GiB" if count % GIB == 0 else f"{count:,} bytes"

@@ -1,0 +1,206 @@
+"""Minari's episodes, from HDF5 groups or Arrow tables, shaped by the spaces in the data set's metadata."""
+
+import io
+import math
+import posixpath
+from collections.abc import Mapping
+from typing import IO, Any
+
+import numpy as np
+
+from replaycore._extras import require
+from replaycore.offline import _arrow, _flat, _json_text, _limits, _parquet
+from replaycore.offline._files import File
+from replaycore.offline._nest import Array, Nest
+from replaycore.offline._scan import Events, LocatedError, Scan
+
+_MAX_METADATA_BYTES = 1 << 28  # An image space lists both bounds of every pixel.
+_SPACES = {"observations": "observation_space", "actions": "action_space"}
+
+
+def read_spaces(metadata: File, fallback: Mapping[str, Any]) -> dict[str, Any]:
+    """The spaces by column, as far as they were recorded. Before Minari 0.5 they were HDF5 attributes."""
+    fields: Any = fallback
+    try:
+        if metadata.exists():
+            with metadata.open() as stream:
+                text = stream.read(_MAX_METADATA_BYTES + 1)
+            if len(text) > _MAX_METADATA_BYTES:
+                raise ValueError(f"larger than {_limits.size(_MAX_METADATA_BYTES)}")
+            fields = _json_text.parse(text)
+        if not isinstance(fields, Mapping):
+            raise ValueError("expected an object")
+        found = {column: fields.get(key) for column, key in _SPACES.items()}
+        return {
+            column: _json_text.parse(text.encode()) for column, text in found.items() if isinstance(text, str)
+        }
+    except ValueError as error:
+        raise LocatedError(f"{metadata}: {error}") from None
+
+
+def read_episode(
+    table: dict[str, Any], spaces: dict[str, Any], episode_id: int, where: str, scan: Scan
+) -> Events:
+    """`table` has T rows, or T+1 of `observations` and `infos`."""
+    try:
+        for column in _SPACES:
+            if column in table:
+                table[column] = _decoded(table[column], spaces.get(column), column)
+        if "infos" in table and "rewards" in table:
+            count = getattr(table["rewards"], "shape", ())[:1]
+            table["infos"] = _after_reset(table["infos"], count[0] if count else 0)
+    except ValueError as error:
+        yield scan.bad_record(where, error)
+    else:
+        yield from _flat.read(table, where, scan, episode_id=episode_id)
+
+
+def _after_reset(infos: Any, count: int) -> Any:
+    """The first of T+1 infos came from `reset`; the others each came with a step."""
+    if isinstance(infos, dict):
+        return {key: _after_reset(member, count) for key, member in infos.items()}
+    if isinstance(infos, tuple):
+        return tuple(_after_reset(member, count) for member in infos)
+    return _Shifted(infos) if getattr(infos, "shape", ())[:1] == (count + 1,) else infos
+
+
+class _Shifted:
+    """An array without its first row."""
+
+    def __init__(self, leaf: Any) -> None:
+        self._leaf, self.dtype, self.shape = leaf, leaf.dtype, (leaf.shape[0] - 1, *leaf.shape[1:])
+
+    def __getitem__(self, rows: slice) -> Any:
+        return self._leaf[rows.start + 1 : rows.stop + 1]
+
+
+def _decoded(column: Any, space: Any, name: str) -> Nest:
+    space = space if isinstance(space, dict) else {}
+    members = space.get("subspaces")
+    if isinstance(column, tuple) and isinstance(members, dict):  # a Dict whose keys are "0", "1"...
+        column = {str(index): member for index, member in enumerate(column)}
+    if isinstance(column, dict):
+        members = members if isinstance(members, dict) else {}
+        return {key: _decoded(member, members.get(key), f"{name}/{key}") for key, member in column.items()}
+    if isinstance(column, tuple):
+        members = (
+            members if isinstance(members, list) and len(members) == len(column) else [None] * len(column)
+        )
+        return tuple(_decoded(member, members[i], f"{name}/{i}") for i, member in enumerate(column))
+    shape = _shape(space)
+    if isinstance(column, list):
+        if all(isinstance(cell, str) for cell in column):
+            return text_array(column)
+        if not all(isinstance(cell, bytes) for cell in column):
+            raise ValueError(f"column {name!r}: expected arrays of one shape, text or JPEG frames")
+        return _Frames(column, shape, name)
+    if column.dtype.kind == "O" and not getattr(column, "is_text", False):
+        return _Frames(column, shape, name)
+    if shape is None or column.shape[1:] == shape or not column.shape:
+        return column
+    if isinstance(column, np.ndarray) and math.prod(column.shape[1:]) == math.prod(shape):
+        return column.reshape(len(column), *shape)
+    # The `jpeg_encoding` flag is newer than the encoding, so the stored shape decides.
+    is_jpeg = len(shape) > 1 and len(column.shape) == 2 and column.dtype == np.uint8
+    return _Frames(column, shape, name) if is_jpeg else column
+
+
+def text_array(cells: list[str]) -> Array:
+    if 4 * len(cells) * max(map(len, cells), default=0) > _limits.RECORD_BYTES:
+        raise ValueError(f"a column of text is larger than {_limits.size(_limits.RECORD_BYTES)}")
+    return np.array(cells, dtype=str)
+
+
+def _shape(space: dict[str, Any]) -> tuple[int, ...] | None:
+    shape: Any = space.get("shape")
+    if space.get("type") == "MultiBinary":
+        shape = space.get("n") if isinstance(space.get("n"), list) else [space.get("n")]
+    elif space.get("type") == "MultiDiscrete":
+        shape, level = [], space.get("nvec")
+        while isinstance(level, list) and level:
+            shape, level = [*shape, len(level)], level[0]
+    is_shape = isinstance(shape, list) and all(type(length) is int and length >= 0 for length in shape)
+    return tuple(shape) if is_shape else None
+
+
+class _Frames:
+    """JPEG frames that are decoded as they are sliced."""
+
+    dtype = np.dtype(np.uint8)
+
+    def __init__(self, cells: Any, frame_shape: tuple[int, ...] | None, name: str) -> None:
+        if frame_shape is None or len(frame_shape) not in (2, 3):
+            raise ValueError(
+                f"column {name!r}: holds encoded frames, but metadata.json gives no image space for it"
+            )
+        self._cells, self._name = cells, name
+        self.shape = (len(cells) if isinstance(cells, list) else cells.shape[0], *frame_shape)
+
+    def __getitem__(self, rows: slice) -> Array:
+        pillow = require("PIL.Image", extra="offline", purpose="Minari's JPEG frames")
+        cells = self._cells[rows]
+        frames = np.empty((len(cells), *self.shape[1:]), np.uint8)
+        for frame, cell in zip(frames, cells, strict=True):
+            try:
+                with pillow.open(io.BytesIO(bytes(cell)), formats=["JPEG"]) as image:
+                    # The header is checked first, so a frame cannot decode to more than the space holds.
+                    if image.size[::-1] != frame.shape[:2] or len(image.getbands()) != math.prod(
+                        frame.shape[2:]
+                    ):
+                        raise ValueError(
+                            f"a {image.mode} frame of {image.size[::-1]} is not {list(frame.shape)}"
+                        )
+                    frame[...] = np.asarray(image).reshape(frame.shape)
+            except (OSError, ValueError, pillow.DecompressionBombError) as error:
+                raise ValueError(f"column {self._name!r}: bad JPEG frame: {error}") from None
+        return frames
+
+
+def episode_number(file: File) -> int | None:
+    """The id of the episode whose table this is, if it lies in a Minari data set."""
+    marker = file.beside("metadata.json")
+    folder = posixpath.basename(posixpath.dirname(marker.path))
+    return int(folder) if folder.isascii() and folder.isdigit() and marker.exists() else None
+
+
+class ArrowReader:
+    """Reads the tables of Arrow and Parquet data sets, parsing each data set's metadata once."""
+
+    def __init__(self) -> None:
+        self._spaces: tuple[str, dict[str, Any]] | None = None
+
+    def read(self, stream: IO[bytes], file: File, episode_id: int, is_parquet: bool, scan: Scan) -> Events:
+        scan.note_format("Minari Parquet" if is_parquet else "Minari Arrow")
+        metadata = file.beside("metadata.json", levels_up=1)
+        if self._spaces is None or self._spaces[0] != str(metadata):
+            if not metadata.exists():
+                raise LocatedError(
+                    f"{file}: the shapes of Minari's arrays are in {metadata}, which is missing"
+                )
+            self._spaces = str(metadata), read_spaces(metadata, {})
+        try:
+            table = _table(stream, is_parquet)
+        except ValueError as error:
+            yield scan.bad_record(str(file), error)
+        else:
+            yield from read_episode(table, self._spaces[1], episode_id, str(file), scan)
+
+
+def _table(stream: IO[bytes], is_parquet: bool) -> dict[str, Any]:
+    if is_parquet:
+        file = _parquet.open_file(stream)
+        if _parquet.row_bytes(file) * file.metadata.num_rows > 4 * _limits.EPISODE_BYTES:
+            raise ValueError(f"an episode is larger than {_limits.size(_limits.EPISODE_BYTES)}")
+        table = file.read(use_threads=False)
+    else:
+        table = _arrow.pyarrow(".ipc").open_file(stream).read_all()
+    table.validate(full=True)  # An Arrow file's offsets are otherwise trusted.
+    columns = {}
+    for field, chunks in zip(table.schema, table.columns, strict=True):
+        array = chunks.combine_chunks()
+        # Every column has T+1 rows, and the last is padding unless it is an observation or an info.
+        is_padded = field.name not in ("observations", "infos")
+        columns[field.name] = _arrow.to_column(array[:-1] if is_padded else array, field)
+        if field.name not in (*_SPACES, "infos") and not isinstance(columns[field.name], np.ndarray):
+            raise ValueError(f"column {field.name!r}: expected one number a step, got {field.type}")
+    return columns

@@ -1,0 +1,140 @@
+"""What the format readers share during one pass: options, checks and the count of bad records."""
+
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import optree
+
+from replaycore.offline import _columns, _nest, _packed
+from replaycore.offline._nest import Nest
+from replaycore.offline._steps import Steps, to_steps
+
+_MAX_ROLE_SETS = 256
+
+
+class LocatedError(ValueError):
+    """Bad data, in a message that already says where it is."""
+
+
+class Gap(enum.Enum):
+    """What a reader yields between Steps that are not simply consecutive."""
+
+    POSSIBLE = (
+        enum.auto()
+    )  # Rows may be missing here; an episode goes on only if the data shows that it does.
+    CERTAIN = enum.auto()  # No episode crosses this point.
+
+
+Events = Iterator[Steps | Gap]
+
+
+class Scan:
+    def __init__(self, columns: dict[str, Any], policy_id: str | None, skip_bad_records: bool) -> None:
+        self._mapping = columns
+        self._skips = skip_bad_records
+        self._roles: dict[tuple[tuple[str, ...], bool], _columns.Roles] = {}
+        self._first_rows: dict[Any, tuple[Nest, Nest, str]] = {}
+        self.unpacker = _packed.Unpacker()
+        self.policy_id = policy_id
+        self.policies_passed_over: set[str] = set()
+        self.formats: list[str] = []
+        self.skipped = 0
+        self.first_skipped = ""
+
+    def note_format(self, name: str) -> None:
+        if name not in self.formats:
+            self.formats.append(name)
+
+    def bad_record(self, where: str, cause: object) -> Gap:
+        """Raises, or counts the record as skipped."""
+        if not self._skips:
+            raise LocatedError(f"{where}: {cause}") from None
+        self.skipped += 1
+        self.first_skipped = self.first_skipped or f"{where}: {cause}"
+        return Gap.POSSIBLE
+
+    def wants_policy(self, policy: Any) -> bool:
+        if self.policy_id is None or str("default_policy" if policy is None else policy) == self.policy_id:
+            return True
+        if len(self.policies_passed_over) < 30:
+            self.policies_passed_over.add(str("default_policy" if policy is None else policy))
+        return False
+
+    def roles(self, names: tuple[str, ...], *, needs_ending: bool = True) -> _columns.Roles:
+        key = names, needs_ending
+        if key not in self._roles:
+            if len(self._roles) >= _MAX_ROLE_SETS:
+                self._roles.clear()
+            self._roles[key] = _columns.Roles(names, self._mapping, needs_ending=needs_ending)
+        return self._roles[key]
+
+    def steps(
+        self,
+        raw: Mapping[str, Any],
+        where: str,
+        *,
+        policy: str | None = None,
+        roles: _columns.Roles | None = None,
+    ) -> list[Steps]:
+        """Checks one table. Returns its wanted rows, one Steps for each policy, or raises ValueError."""
+        steps = to_steps(raw, roles or self.roles(tuple(raw)), self.unpacker)
+        steps.where = where
+        count = len(steps.reward)
+        if count == 0:
+            return []
+        if policy is not None:
+            steps.labels["policy_id"] = np.full(count, policy, object)
+            policies: list[Any] = [policy]
+        else:
+            labels = steps.labels.get("policy_id")
+            policies = [None] if labels is None else list(dict.fromkeys(labels.tolist()))
+        parts = []
+        for name in filter(self.wants_policy, policies):
+            part = (
+                steps if len(policies) == 1 else steps.take(np.flatnonzero(steps.labels["policy_id"] == name))
+            )
+            if len(part.reward):
+                parts.append(self._like_the_first(part, name))
+        return parts
+
+    def _like_the_first(self, steps: Steps, policy: Any) -> Steps:
+        """All of a policy's steps have one form. Axes of length one are added or dropped to match it."""
+        if policy not in self._first_rows:
+            obs, action = _nest.map_leaves(lambda leaf: leaf[:0].copy(), (steps.obs, steps.action))
+            self._first_rows[policy] = obs, action, steps.where
+        obs, action, where = self._first_rows[policy]
+        for name, first in (("obs", obs), ("next_obs", obs), ("action", action)):
+            column = getattr(steps, name)
+            if column is None or _nest.layout(column) == _nest.layout(first):
+                continue
+            if _nest.layout(_squeezed(column)) != _nest.layout(_squeezed(first)):
+                raise ValueError(
+                    f"has {_nest.describe(column, name)}, but {where} has {_nest.describe(first, name)}"
+                )
+            setattr(steps, name, optree.tree_map(lambda x, y: x.reshape(len(x), *y.shape[1:]), column, first))
+        return steps
+
+    def bisecting(
+        self, convert: Callable[[int, int], list[Steps]], locate: Callable[[int], str], stop: int
+    ) -> Events:
+        """Converts records [0, stop) together. If that fails, halves the range to find the ones at fault."""
+        pending = [(0, stop)]
+        while pending:
+            start, stop = pending.pop()
+            try:
+                parts = convert(start, stop)
+            except ValueError as error:
+                if stop - start == 1:
+                    yield self.bad_record(locate(start), error)
+                else:
+                    pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
+            else:
+                yield from parts
+
+
+def _squeezed(nest: Nest) -> Nest:
+    return _nest.map_leaves(
+        lambda leaf: leaf.reshape(len(leaf), *(n for n in leaf.shape[1:] if n != 1)), nest
+    )

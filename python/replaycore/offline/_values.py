@@ -1,0 +1,145 @@
+"""Turns a column of parsed values into arrays, with none of numpy's guessing."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from replaycore.offline import _limits, _nest, _packed
+from replaycore.offline._nest import Array, Nest
+
+
+class NotNumbersError(ValueError):
+    """A column is not a regular array of numbers. That matters only if the column is needed."""
+
+
+def as_column(value: Any, unpacker: _packed.Unpacker, *, text: bool = False, depth: int = 0) -> Nest:
+    """Returns arrays with a leading time axis, nested in dicts and tuples as the values are.
+
+    `value` is a list of steps, an array, a packed value, or a dict or tuple of those.
+    Arrays of strings pass only if `text` is set.
+    """
+    if depth > _limits.NESTING:
+        raise ValueError(f"nested more than {_limits.NESTING} levels deep")
+    if isinstance(value, np.ndarray):
+        return _checked(value, text)
+    if _packed.is_packed(value):
+        value = unpacker.unpack(value)
+        return as_column(value, unpacker, text=text, depth=depth + 1)
+    if isinstance(value, dict) and value:
+        return {
+            str(key): as_column(child, unpacker, text=text, depth=depth + 1) for key, child in value.items()
+        }
+    if isinstance(value, tuple) and value:
+        return tuple(as_column(child, unpacker, text=text, depth=depth + 1) for child in value)
+    if not isinstance(value, list):
+        raise NotNumbersError(f"expected one value for each step, got {brief(value)}")
+    if value and _packed.is_packed(value[0]):
+        if not all(map(_packed.is_packed, value)):
+            raise ValueError("only some of the steps are packed")
+        return as_column([unpacker.unpack(cell) for cell in value], unpacker, text=text, depth=depth + 1)
+    if value and isinstance(value[0], (dict, tuple)):
+        return as_column(_by_member(value), unpacker, text=text, depth=depth + 1)
+    if value and isinstance(value[0], np.ndarray):
+        return _checked(_stacked(value), text)
+    return _numbers(value)
+
+
+def brief(value: Any) -> str:
+    """Shows a value from a file in a message, however large it is."""
+    if isinstance(value, str):
+        return repr(value[:40]) + "..." * (len(value) > 40)
+    return repr(value) if value is None or isinstance(value, (bool, float)) else type(value).__name__
+
+
+def _checked(array: Array, text: bool) -> Array:
+    if array.ndim == 0:
+        raise NotNumbersError("expected one value for each step, got a single value")
+    if array.dtype.kind not in ("biufU" if text else "biuf"):
+        raise NotNumbersError(f"expected numbers, got {array.dtype}")
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _by_member(steps: list[Any]) -> Any:
+    """Turns a list of dicts into a dict of lists, and likewise for tuples."""
+    first = steps[0]
+    if any(type(step) is not type(first) or len(step) != len(first) for step in steps):
+        raise NotNumbersError("the steps differ in their fields")
+    if isinstance(first, tuple):
+        return tuple(list(member) for member in zip(*steps, strict=True))
+    try:
+        return {key: [step[key] for step in steps] for key in first}
+    except KeyError as error:
+        raise NotNumbersError(f"only some of the steps have the field {brief(error.args[0])}") from None
+
+
+def _stacked(steps: list[Any]) -> Array:
+    if any(not isinstance(step, np.ndarray) or _differs(step, steps[0]) for step in steps):
+        raise NotNumbersError("the steps differ in shape or type")
+    return np.array(steps)
+
+
+def _differs(a: Array, b: Array) -> bool:
+    return a.shape != b.shape or (a.dtype != b.dtype and "U" in (a.dtype.kind, b.dtype.kind))
+
+
+def _numbers(flat: list[Any]) -> Array:
+    """Flattens level by level. `np.array` alone would turn a stray string into an array of text."""
+    shape = [len(flat)]
+    while (kinds := set(map(type, flat))) == {list}:
+        lengths = set(map(len, flat))
+        if len(lengths) > 1:
+            raise NotNumbersError(
+                f"the steps differ in shape: lists of {min(lengths)} and {max(lengths)} values"
+            )
+        if len(shape) >= _limits.NESTING:
+            raise ValueError(f"nested more than {_limits.NESTING} levels deep")
+        shape.append(lengths.pop())
+        flat = list(itertools.chain.from_iterable(flat))
+    if not kinds <= {bool, int, float}:
+        stray = next(item for item in flat if type(item) not in (bool, int, float))
+        raise NotNumbersError(f"expected numbers, got {brief(stray)}")
+    dtypes: tuple[Any, ...] = (np.int64, np.uint64)
+    if float in kinds or not kinds:
+        dtypes = (np.float64,)
+    elif kinds == {bool}:
+        dtypes = (np.bool_,)
+    for dtype in dtypes:
+        try:
+            if dtype is not np.uint64 or min(flat) >= 0:
+                return np.fromiter(flat, dtype, len(flat)).reshape(shape)
+        except OverflowError:
+            continue
+    raise NotNumbersError("holds an integer that does not fit in 64 bits")
+
+
+def length(nest: Nest, name: str) -> int:
+    """The number of rows, which every leaf must share."""
+    if type(nest) is np.ndarray:
+        return len(nest)
+    lengths = {path: leaf.shape[0] if leaf.shape else 0 for path, leaf in _nest.named_leaves(nest, name)}
+    if len(set(lengths.values())) != 1:
+        raise ValueError(unequal(lengths) if lengths else f"column {name!r} is empty")
+    return int(next(iter(lengths.values())))
+
+
+def unequal(lengths: dict[str, int]) -> str:
+    return "columns of unequal length: " + ", ".join(
+        f"{name!r} has {count} rows" for name, count in lengths.items()
+    )
+
+
+def join_packed(texts: list[str], counts: list[int], unpacker: _packed.Unpacker) -> Nest:
+    """Joins one packed column of several records, which must agree in form and have `counts` rows."""
+    parts = [unpacker.unpack(text) for text in texts]
+    if all(type(part) is list for part in parts):
+        if list(map(len, parts)) == counts:
+            return list(itertools.chain.from_iterable(parts))
+    else:
+        parts = [as_column(part, unpacker, text=True) for part in parts]
+        first = _nest.layout(parts[0])
+        if [length(part, "") for part in parts] == counts and all(
+            _nest.layout(part) == first for part in parts
+        ):
+            return _nest.join(parts)
+    raise ValueError("the records differ")
