@@ -70,7 +70,8 @@ class Categorical(Head):
         return outputs.reshape(-1, *self.leaf.spec.shape, self.classes)
 
     def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]:
-        labels = actions.astype(np.int64, copy=False) - self.low
+        labels = (actions.astype(np.int64, copy=False) - self.low).ravel()
+        outputs = outputs.reshape(-1, self.classes)
         best = outputs.argmax(axis=1)
         starts = np.arange(0, outputs.size, self.classes)
         chosen = starts + labels
@@ -79,7 +80,10 @@ class Categorical(Head):
         totals = gradient @ np.ones(self.classes, gradient.dtype)
         gradient /= totals[:, None]
         gradient.ravel()[chosen] -= 1
-        return np.log(totals) - shifted.take(chosen), gradient, np.count_nonzero(best == labels) / len(labels)
+        losses = np.log(totals) - shifted.take(chosen)
+        if self.width > self.classes:
+            losses = losses.reshape(len(actions), -1).sum(axis=1)
+        return losses, gradient.reshape(-1, self.width), np.count_nonzero(best == labels) / len(labels)
 
     def greedy(self, outputs: Array) -> Array:
         labels = np.where(self.allowed, self.predictions(outputs), -np.inf).argmax(axis=-1)

@@ -81,12 +81,20 @@ class Dense:
         ones = np.ones(len(gradient), gradient.dtype)  # A product with it is faster than sum(axis=0).
         for i, (weight, bias) in reversed(list(enumerate(self.names))):
             if i < len(self.hidden_sizes):
-                output = values[i + 1]
-                gradient = gradient * (1 - output * output if self.activation == "tanh" else output > 0)
+                gradient = self._through_activation(gradient, values[i + 1])
             into[weight], into[bias] = values[i].T @ gradient, ones @ gradient
             if i or to_input:
-                gradient = gradient @ params[weight].T
+                # BLAS has a faster kernel for small matrices that are not transposed.
+                gradient = gradient @ np.ascontiguousarray(params[weight].T)
         return gradient
+
+    def _through_activation(self, gradient: Array, output: Array) -> Array:
+        if self.activation == "relu":
+            return gradient * (output > 0)
+        result = np.square(output)  # One temporary, so that the layer stays in cache.
+        np.subtract(1, result, out=result)
+        result *= gradient
+        return result
 
 
 class MLP:

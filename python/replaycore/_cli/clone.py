@@ -1,0 +1,240 @@
+"""`replaycore clone`: from files of demonstrations to saved policies."""
+
+import argparse
+import contextlib
+import importlib.util
+import itertools
+import math
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+import replaycore as rc
+from replaycore import bc, offline
+from replaycore.bc import _demonstrations as demonstrations
+from replaycore.bc._nest import Layout
+from replaycore.bc._play import make_env, play
+
+_VALIDATIONS = 40
+_PROBE_STEPS, _PROBE_ELEMENTS = 8192, 2**24  # Bounds on the batches that normalise and validate.
+
+
+class _Point(NamedTuple):
+    step: int
+    training: float
+    validation: float | None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    count = _checked(int, "a positive integer", lambda n: n > 0)
+    positive = _checked(float, "a positive number", lambda x: 0 < x < math.inf)
+    fraction = _checked(float, "at least 0 and below 1", lambda x: 0 <= x < 1)
+    add = parser.add_argument
+    add("data", nargs="+", metavar="DATA", help="a file, folder, glob or URL; each is one source")
+    add("--out", required=True, type=Path, metavar="DIR", help="receives the policies, the logs and the plot")
+    add("--eval", metavar="ENV_ID", help="a Gymnasium environment to take the specs from and to play in")
+    add("--episodes", type=count, default=30, metavar="N", help="episodes to play (%(default)s)")
+    add("--shares", type=positive, nargs="+", metavar="X", help="each source's share of a batch (by size)")
+    add("--validation", type=fraction, default=0.1, metavar="X", help="episodes held out (%(default)s)")
+    add(
+        "--rescale-actions",
+        type=_checked(float, "a finite number", math.isfinite),
+        nargs="*",
+        metavar="BOUND",
+        help="map actions onto the environment's range from LOW HIGH or, given no bounds, "
+        "from the range that they seem to have",
+    )
+    add("--network", choices=("mlp", "gru"), default="mlp", help="gru has memory (%(default)s)")
+    add("--hidden", type=count, nargs="+", default=[64, 64], metavar="N", help="layer sizes (64 64)")
+    add("--sequence-length", type=count, metavar="T", help="steps that a gru learns from at once (32)")
+    add("--gaussian", action="store_true", help="fit continuous actions by likelihood")
+    add("--steps", type=count, default=4000, metavar="N", help="gradient steps (%(default)s)")
+    add("--batch-size", type=count, metavar="N", help="steps (128), or a gru's sequences (16)")
+    add("--learning-rate", type=positive, default=3e-3, metavar="X", help="at the start (%(default)s)")
+    add("--seed", type=_checked(int, "0 or more", lambda n: n >= 0), default=0, metavar="N", help="(0)")
+
+
+def run(args: argparse.Namespace) -> None:
+    _complete(args)
+    with contextlib.ExitStack() as stack:
+        env = stack.enter_context(make_env(args.eval, "--eval")) if args.eval else None
+        sources = [demonstrations.Source(path, list(offline.read(path))) for path in args.data]
+        obs, action = _prepare(sources, env, args)
+        rng = np.random.default_rng(args.seed)
+        shares = args.shares or [source.steps for source in sources]
+        training, held_out = zip(
+            *(demonstrations.split(s, args.validation, rng) for s in sources), strict=True
+        )
+        for source, share, kept in zip(sources, shares, held_out, strict=True):
+            print(
+                f"{source.name}: {source.steps:,} steps in {len(source.episodes):,} episodes ({len(kept):,} held "
+                f"out), mean return {np.mean(source.returns()):.1f}, share {share / sum(shares):.0%}"
+            )
+
+        agent = _agent(obs, action, args)
+        probe_steps = min(_PROBE_STEPS, _PROBE_ELEMENTS // sum(leaf.size for leaf in obs.leaves))
+        probe_size = max(1, probe_steps // (args.sequence_length or 1))
+        mix = _mix(training, shares, args, rng, stack)
+        probe = mix.sample(probe_size).data
+        agent.fit_normalizer(probe["obs"], mask=probe.get("mask"))
+        validation = _mix(held_out, shares, args, rng, stack).sample(probe_size) if any(held_out) else None
+        curve = _train(agent, mix, probe, validation, args)
+
+        bc.PolicySaver({"saved_policy": agent.policy, "saved_collect_policy": agent.collect_policy}).save(
+            args.out
+        )
+        print(f"Saved {args.out / 'saved_policy'} and {args.out / 'saved_collect_policy'}")
+        _plot(curve, args.out / "learning_curve.png")
+        if env is not None:
+            policy = bc.load_policy(args.out / "saved_policy")
+            seeds = tqdm(
+                range(args.seed, args.seed + args.episodes), unit="episode", disable=None, leave=False
+            )
+            returns = [play(policy, env, seed) for seed in seeds]
+            own = np.average([np.mean(source.returns()) for source in sources], weights=shares)
+            print(
+                f"Return on {args.eval} over {len(returns)} episodes: {np.mean(returns):.1f} "
+                f"(sd {np.std(returns):.1f}); the data's own: {own:.1f}"
+            )
+
+
+def _checked(kind: Callable[[str], Any], expected: str, holds: Callable[[Any], bool]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        with contextlib.suppress(ValueError):
+            if holds(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"must be {expected}, got {text!r}")
+
+    return parse
+
+
+def _complete(args: argparse.Namespace) -> None:
+    """Checks the options against each other, and fills in the defaults that depend on the network."""
+    if args.shares and len(args.shares) != len(args.data):
+        raise ValueError(
+            f"--shares needs one number for each of {len(args.data)} sources, got {len(args.shares)}"
+        )
+    if (bounds := args.rescale_actions) is not None:
+        if not args.eval:
+            raise ValueError("--rescale-actions needs --eval, whose environment gives the range")
+        if bounds and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+            raise ValueError(f"--rescale-actions takes no bounds, or LOW below HIGH; got {bounds}")
+    if args.out.exists() and not args.out.is_dir():
+        raise ValueError(f"--out must be a folder, but {args.out} is a file")
+    if args.network == "gru":
+        args.sequence_length = args.sequence_length or 32
+    elif args.sequence_length:
+        raise ValueError("--sequence-length needs --network gru")
+    args.batch_size = args.batch_size or (16 if args.network == "gru" else 128)
+
+
+def _prepare(
+    sources: list[demonstrations.Source], env: Any, args: argparse.Namespace
+) -> tuple[Layout, Layout]:
+    """Chooses the specs, and makes every source fit them."""
+    if env is None:
+        obs, action = (demonstrations.infer_layout(sources, name) for name in ("obs", "action"))
+    else:
+        obs, action = Layout(env.observation_space, "obs"), Layout(env.action_space, "action")
+    if args.rescale_actions is not None and not any(leaf.spec.dtype.kind == "f" for leaf in action.leaves):
+        raise ValueError(f"--rescale-actions needs continuous actions, but those of {args.eval} are discrete")
+    for source in sources:
+        demonstrations.conform(source, obs)
+        demonstrations.conform(source, action)
+        if env is not None:
+            demonstrations.fit_actions(source, action, args.rescale_actions, _warn)
+    return obs, action
+
+
+def _warn(message: str) -> None:
+    print(f"replaycore clone: warning: {message}", file=sys.stderr)
+
+
+def _agent(obs: Layout, action: Layout, args: argparse.Namespace) -> bc.Agent:
+    def cosine_decay(step: int) -> float:
+        return float(args.learning_rate) * (1 + math.cos(math.pi * step / args.steps)) / 2
+
+    recurrent, loss_fn = args.network == "gru", demonstrations.summed_loss(action)
+    if args.gaussian and (loss_fn or action.leaves[0].spec.dtype.kind != "f"):
+        raise ValueError(f"--gaussian needs one array of continuous actions, got {action.specs}")
+    return bc.Agent(
+        obs.specs,
+        action.specs,
+        bc.GRU(args.hidden[-1], input_sizes=args.hidden[:-1]) if recurrent else bc.MLP(args.hidden),
+        bc.Adam(cosine_decay),
+        loss_fn,
+        2 if recurrent else 1,
+        gaussian=args.gaussian,
+        gradient_clipping=10,
+        seed=args.seed,
+    )
+
+
+def _mix(
+    episodes: Any,
+    shares: list[float],
+    args: argparse.Namespace,
+    rng: np.random.Generator,
+    stack: contextlib.ExitStack,
+) -> "rc.MixedInput":
+    buffers: dict[Any, float] = {}
+    for own, share in zip(episodes, shares, strict=True):
+        if own:
+            buffer = demonstrations.fill_buffer(own, args.sequence_length, int(rng.integers(2**32)))
+            stack.callback(buffer.close)
+            buffers[buffer] = share
+    total = sum(buffers.values())
+    return rc.MixedInput({b: share / total for b, share in buffers.items()}, seed=int(rng.integers(2**32)))
+
+
+def _train(agent: bc.Agent, mix: Any, probe: Any, validation: Any, args: argparse.Namespace) -> list[_Point]:
+    """Trains from scratch, and leaves the agent with the weights that did best on the held-out episodes."""
+    interval = max(1, args.steps // _VALIDATIONS)
+    curve: list[_Point] = []
+    best_loss, best_step, best_variables = math.inf, 0, agent.variables
+
+    def validate() -> float:
+        nonlocal best_loss, best_step, best_variables
+        loss = None if validation is None else agent.loss(validation).loss
+        curve.append(_Point(agent.train_step, agent.loss(probe).loss, loss))
+        if loss is None or loss < best_loss:
+            best_loss, best_step = math.inf if loss is None else loss, agent.train_step
+            best_variables = {name: value.copy() for name, value in agent.variables.items()}
+        return math.nan if loss is None else loss
+
+    (args.out / "checkpoint.npz").unlink(missing_ok=True)  # An earlier run may have had other data.
+    trainer = bc.Trainer(args.out, agent, log_interval=interval)
+    batches = (mix.sample(args.batch_size) for _ in itertools.count())
+    trainer.train(batches, {"validation_loss": validate}, args.steps)
+    if args.steps % interval:
+        validate()
+    for name, value in agent.variables.items():
+        value[...] = best_variables[name]
+
+    info = agent.loss(probe if validation is None else validation)
+    accuracy = "" if info.accuracy is None else f", accuracy {info.accuracy:.1%}"
+    kind = "training" if validation is None else "validation"
+    print(f"Kept the weights of step {best_step:,} of {args.steps:,}: {kind} loss {info.loss:.4g}{accuracy}")
+    return curve
+
+
+def _plot(curve: list[_Point], path: Path) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        path.unlink(missing_ok=True)
+        print("To plot the learning curve: pip install 'replaycore[plot]'")
+        return
+    # A bare Figure needs no display, unlike pyplot.
+    figure = importlib.import_module("matplotlib.figure").Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    steps, training, validation = zip(*curve, strict=True)
+    axes.plot(steps, training, ".-", label="training episodes")
+    if None not in validation:
+        axes.plot(steps, validation, ".-", label="held-out episodes")
+    axes.set(xlabel="gradient step", ylabel="loss", title="Learning curve")
+    axes.legend()
+    figure.savefig(path, dpi=120)
+    print(f"Plotted {path}")
