@@ -262,8 +262,7 @@ def test_recorded_steps_follow_each_other_within_an_episode(tmp_path):
     pytest.importorskip("ale_py")
     context = Context(tmp_path, tmp_path, scale=400 / _atari.STEPS)
     _atari.record(context, ["breakout"])
-    steps = list(_atari.load(context, "breakout").transitions())
-    assert len(steps) == 400
+    steps = list(itertools.islice(_atari.load(context, "breakout").transitions(), 400))
     follows = [np.array_equal(one[3], other[0]) for one, other in itertools.pairwise(steps)]
     assert follows == [not step[4] for step in steps[:-1]]
     assert not all(follows)

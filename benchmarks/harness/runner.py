@@ -19,7 +19,7 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "2", "JAX_PLATFORMS": "cpu", "RAY_USAGE_STATS_
 # With glibc's defaults every large batch is a fresh mapping, and its page faults cost more than the copy.
 # Huge pages spare the TLB in random reads; numpy asks for them itself, torch and JAX do not.
 WARM_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "THP_MEM_ALLOC_ENABLE": "1",

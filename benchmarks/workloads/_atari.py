@@ -29,13 +29,21 @@ class Recording:
     def __len__(self):
         return len(self.steps)
 
-    def transitions(self, count=None):
-        """Yields `count` argument tuples for `add`, starting over at the end. The stacks are views."""
-        rows = self.steps.tolist()
-        for i in range(len(rows) if count is None else count):
-            start, action, reward, terminated, truncated = rows[i % len(rows)]
-            obs = self.frames[start : start + STACK]
-            yield obs, action, reward, self.frames[start + 1 : start + STACK + 1], terminated, truncated
+    def transitions(self):
+        """Yields argument tuples for `add`, starting over at the end. The stacks are views."""
+        while True:
+            for first in range(0, len(self), 1000):
+                for start, action, reward, terminated, truncated in self.steps[first : first + 1000].tolist():
+                    window = self.frames[start : start + STACK + 1]
+                    yield window[:-1], action, reward, window[1:], terminated, truncated
+
+    def blocks(self, count):
+        """Yields `count` steps as columns, a block at a time, starting over at the end."""
+        for first in range(0, count, 250):
+            steps = self.steps[np.arange(first, min(count, first + 250)) % len(self)]
+            stacks = steps["start"][:, None] + np.arange(STACK)
+            action, reward, terminated, truncated = (steps[name].copy() for name in _STEP.names[1:])
+            yield self.frames[stacks], action, reward, self.frames[stacks + 1], terminated, truncated
 
 
 def _folder(context, game):
@@ -47,6 +55,16 @@ def load(context, game):
     """Maps the frames of a recorded game. Being a file's pages, they do not count as anonymous memory."""
     folder, _ = _folder(context, game)
     return Recording(np.asarray(np.load(folder / "frames.npy", mmap_mode="c")), np.load(folder / "steps.npy"))
+
+
+def million(context, library):
+    """A full prioritised 3-step buffer of a million transitions: the five games, four times over."""
+    recordings = [load(context, game) for game in GAMES] * 4
+    size = sum(map(len, recordings))
+    buffer = library(size, next(recordings[0].transitions()), prioritised=True, frames=True, n_step=3)
+    for recording in recordings:
+        buffer.fill(recording, len(recording))
+    return buffer
 
 
 def noise(steps):
