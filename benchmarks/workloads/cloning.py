@@ -28,10 +28,9 @@ def repeat(steps):
 
 
 def ours(context):
-    from threadpoolctl import threadpool_limits
-
     import replaycore as rc
     from replaycore import bc
+    from threadpoolctl import threadpool_limits
 
     def make_step(spec):
         agent = bc.Agent(rc.Spec((OBS,), np.float32), spec, bc.MLP((HIDDEN, HIDDEN)), bc.Adam(RATE), seed=0)

@@ -71,8 +71,9 @@ def run(args: argparse.Namespace) -> None:
         )
         for source, share, kept in zip(sources, shares, held_out, strict=True):
             print(
-                f"{source.name}: {source.steps:,} steps in {len(source.episodes):,} episodes ({len(kept):,} held "
-                f"out), mean return {np.mean(source.returns()):.1f}, share {share / sum(shares):.0%}"
+                f"{source.name}: {source.steps:,} steps in {len(source.episodes):,} episodes "
+                f"({len(kept):,} held out), mean return {np.mean(source.returns()):.1f}, "
+                f"share {share / sum(shares):.0%}"
             )
 
         agent = _agent(obs, action, args)

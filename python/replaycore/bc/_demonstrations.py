@@ -120,7 +120,7 @@ def fill_buffer(episodes: list[Episode], sequence_length: int | None, seed: int)
 
 
 def summed_loss(layout: Layout) -> Callable[[Any, Any], tuple[Array, Any]] | None:
-    """Returns a `loss_fn` that adds up the default losses of an action's parts, or None if it has only one."""
+    """Returns a `loss_fn` that sums the default losses of an action's parts, or None if it has only one."""
     spec = layout.leaves[0].spec
     if len(layout.leaves) == 1 and (spec.dtype.kind == "f" or not spec.shape):
         return None
@@ -142,7 +142,8 @@ def summed_loss(layout: Layout) -> Callable[[Any, Any], tuple[Array, Any]] | Non
 def _conformed(array: Array, label: str, shape: tuple[int, ...], dtype: np.dtype[Any], source: str) -> Array:
     if [n for n in array.shape[1:] if n != 1] != [n for n in shape if n != 1]:
         raise ValueError(
-            f"{source}: {label} has shape {array.shape[1:]}, but the environment or the first source has {shape}"
+            f"{source}: {label} has shape {array.shape[1:]}, "
+            f"but the environment or the first source has {shape}"
         )
     with np.errstate(all="ignore"):
         cast = array.astype(dtype, copy=False)
@@ -177,7 +178,8 @@ def _fit_continuous(
         rows = low + (rows - start) / (stop - start) * (high - low)
     elif outside:
         warn(
-            f"{what}, but {takes}: {outside:.1%} of the values are clipped. --rescale-actions maps them instead."
+            f"{what}, but {takes}: {outside:.1%} of the values are clipped. "
+            "--rescale-actions maps them instead."
         )
     elif seems_normalised:
         warn(f"{what}, but {takes}. If it was recorded on a scale of -1 to 1, pass --rescale-actions.")
