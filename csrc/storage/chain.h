@@ -50,7 +50,8 @@ class Chain {
   uint64_t number() const { return mark_.chunk_number; }
   Byte* end() const { return end_; }
 
-  bool fits_record(uint32_t stride) const { return stride == stride_ && fits_blob(stride); }
+  bool has_stride(uint32_t stride) const { return stride == stride_; }
+  bool fits_record(uint32_t stride) const { return has_stride(stride) && fits_blob(stride); }
   bool fits_blob(size_t bytes) const { return bytes <= room_ && current_ != 0; }
   // Moves on to an empty chunk, whose records may use frames from chunk number `oldest_needed` on.
   void advance(uint32_t stride, size_t least, size_t wanted, uint64_t oldest_needed);
@@ -62,12 +63,13 @@ class Chain {
     room_ -= stride_;
     return record;
   }
-  Blob add_blob(size_t bytes) {
+  Byte* add_blob(size_t bytes) {
     mark_.blob_bytes += static_cast<uint32_t>(bytes);
     chunk_->blob_bytes.store(mark_.blob_bytes);
     room_ -= bytes;
-    return {number(), mark_.blob_bytes};
+    return end_ - mark_.blob_bytes;
   }
+  Blob last_blob() const { return {number(), mark_.blob_bytes}; }
 
   Mark mark() const { return mark_; }
   // Forgets what was added since `mark`. No item may read it.

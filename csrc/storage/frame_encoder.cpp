@@ -13,6 +13,14 @@ void FrameEncoder::arrange(const Byte* value, std::vector<Byte>& frames) const {
   }
 }
 
+bool FrameEncoder::equals_previous(const Byte* value) {
+  if (field_.has(Field::kStackedLast)) {
+    arrange(value, incoming_);
+    value = incoming_.data();
+  }
+  return !previous_.empty() && std::memcmp(value, previous_.data(), field_.bytes) == 0;
+}
+
 // A stack usually slides by one frame, but by three when colour frames are stacked along their channels.
 size_t FrameEncoder::frames_shared_with_previous() const {
   const size_t size = field_.frame_bytes();
@@ -23,49 +31,95 @@ size_t FrameEncoder::frames_shared_with_previous() const {
   return 0;
 }
 
-void FrameEncoder::write(Chain& chain, const Record& record, const Byte* value,
-                         const std::function<void(size_t)>& make_room) {
+void FrameEncoder::write(Chain& chain, const Record& record, const Byte* value, const MakeRoom& make_room) {
   arrange(value, incoming_);
-  const size_t shared = frames_shared_with_previous();
-  Blob blobs[kLargestStack];
-  std::copy(stack_.end() - static_cast<ptrdiff_t>(shared), stack_.end(), blobs);
-  for (size_t i = shared; i < field_.frames; ++i) {
-    blobs[i] = write_frame(chain, incoming_.data() + i * field_.frame_bytes(), make_room);
+  const size_t size = field_.frame_bytes();
+  next_stack_.assign(stack_.end() - static_cast<ptrdiff_t>(frames_shared_with_previous()), stack_.end());
+  for (size_t i = next_stack_.size(); i < field_.frames; ++i) {
+    const Byte* frame = incoming_.data() + i * size;
+    // An episode's first stack is mostly padding.
+    const bool repeats = i > 0 && next_stack_.back().chunk_number == chain.number() &&
+                         std::memcmp(frame, frame - size, size) == 0;
+    const Blob blob = repeats ? next_stack_.back() : write_compressed(chain, frame);
+    next_stack_.push_back(blob.distance != 0 ? blob : write_raw(chain, frame, make_room));
   }
-  for (size_t i = 0; i < field_.frames; ++i) {
-    const FrameRef ref{blobs[i].distance, static_cast<int16_t>(blobs[i].chunk_number - record.chunk_number)};
-    racy_copy(record.bytes + field_.offset + i * sizeof ref, &ref, sizeof ref);
+  Byte* out = record.bytes + field_.offset;
+  for (const Blob& blob : next_stack_) {
+    const FrameRef ref{blob.distance, static_cast<int16_t>(blob.chunk_number - record.chunk_number)};
+    racy_copy(out, &ref, sizeof ref);
+    out += sizeof ref;
   }
-  stack_.assign(blobs, blobs + field_.frames);
+  stack_.swap(next_stack_);
   previous_.swap(incoming_);
 }
 
-Blob FrameEncoder::write_frame(Chain& chain, const Byte* frame, const std::function<void(size_t)>& make_room) {
+Blob FrameEncoder::write_compressed(Chain& chain, const Byte* frame) {
   const size_t size = field_.frame_bytes();
-  const bool compress = field_.has(Field::kCompressed) && size >= kLeastPatchedFrame;
+  if (!field_.has(Field::kCompressed) || size < kLeastPatchedFrame || !chain.is_current(root_.base)) return {};
+  const size_t most = size / 2;  // A larger patch would be slow to decode and save little.
+  const bool has_key = chain.is_current(key_.base);
+  const bool key_is_root = has_key && key_.base.distance == root_.base.distance;
   size_t cost = 0;
-  if (compress && chain.is_current(root_.base)) {
-    // A patch above half a frame would be slow to decode and save little.
-    const size_t most = size / 2;
-    if (chain.is_current(key_.base)) {
-      const Blob blob = write_patch(chain, key_, key_frame_.data(), frame, std::min(key_.mean(), most), cost);
-      if (blob.distance != 0) {
-        key_.count(cost);
-        root_.count(cost);
-        return blob;
-      }
-    }
-    // A new root pays once keys cost more than one root shared among the keys so far.
-    const Byte* root = chain.end() - root_.base.distance + kRawHeader;
-    const Blob blob = write_patch(chain, root_, root, frame, std::min(root_budget(), most), cost);
-    if (blob.distance != 0) {
-      key_ = {blob, cost, 1};
-      key_frame_.assign(frame, frame + size);
-      count_key(cost);
-      return blob;
+  if (has_key && !key_is_root) {
+    cost = write_patch(chain, key_.base, key_frame_.data(), frame, std::min(key_.mean(), most));
+    if (cost != 0) {
+      key_.count(cost);
+      return chain.last_blob();
     }
   }
-  return {};
+  const Byte* root = chain.end() - root_.base.distance + kRawHeader;
+  cost = write_patch(chain, root_.base, root, frame, std::min(root_.mean(), most));
+  if (cost == 0) return {};
+  if (key_is_root && cost <= key_.mean()) {
+    key_.count(cost);
+  } else {
+    root_.count(cost);
+    key_ = {chain.last_blob(), cost, 1};
+    key_frame_.assign(frame, frame + size);
+  }
+  return chain.last_blob();
+}
+
+Blob FrameEncoder::write_raw(Chain& chain, const Byte* frame, const MakeRoom& make_room) {
+  const size_t size = field_.frame_bytes();
+  if (!chain.fits_blob(kRawHeader + size)) make_room();
+  Byte* out = chain.add_blob(kRawHeader + size);
+  const uint32_t no_base = 0;
+  racy_copy(out, &no_base, kRawHeader);
+  racy_copy(out + kRawHeader, frame, size);
+  root_ = {chain.last_blob(), size, 1};
+  key_ = {chain.last_blob(), size / 8, 1};  // At its full cost the root would stay the key for too long.
+  return chain.last_blob();
+}
+
+size_t FrameEncoder::write_patch(Chain& chain, Blob base, const Byte* base_frame, const Byte* frame,
+                                 size_t budget) {
+  const size_t size = field_.frame_bytes();
+  entries_.resize(patch_room(size / 2, size));
+  const size_t count = make_patch(base_frame, frame, size, budget, entries_.data());
+  if (count == kNoPatch) return 0;
+  const size_t cost = kPatchHeader + count * kPatchEntry;
+  if (!chain.fits_blob(cost)) return 0;
+  Byte* out = chain.add_blob(cost);
+  const uint32_t header[] = {base.distance, static_cast<uint32_t>(count)};
+  racy_copy(out, header, kPatchHeader);
+  racy_copy(out + kPatchHeader, entries_.data(), count * kPatchEntry);
+  return cost;
+}
+
+void FrameEncoder::rewind(const Chain& chain) {
+  if (!chain.is_current(root_.base)) root_ = {};
+  if (!chain.is_current(key_.base)) key_ = {};
+  stack_.clear();
+  previous_.clear();
+}
+
+void FrameEncoder::resume(const Record& record, const Byte* value) {
+  arrange(value, previous_);
+  for (size_t i = 0; i < field_.frames; ++i) {
+    const auto ref = racy_load<FrameRef>(record.bytes + field_.offset + i * sizeof(FrameRef));
+    stack_.push_back({record.chunk_number + static_cast<uint64_t>(int64_t{ref.hops}), ref.distance});
+  }
 }
 
 }  // namespace replaycore

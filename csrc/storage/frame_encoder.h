@@ -1,6 +1,6 @@
 // Stores the successive values of one framed field: each frame of a stack once, and as a patch where that
-// is smaller (see patch.h). Everything it remembers is only a guess at what to compare with; a frame is shared
-// or patched only on the evidence of its bytes. Used by one thread at a time.
+// is smaller (see patch.h). A frame is shared or patched only on the evidence of its bytes.
+// Used by one thread at a time.
 #pragma once
 
 #include <functional>
@@ -13,17 +13,22 @@ namespace replaycore {
 
 class FrameEncoder {
  public:
+  // Must advance the chain to a chunk with room for a whole value.
+  using MakeRoom = std::function<void()>;
+
   explicit FrameEncoder(const Field& field) : field_(field) {}
 
   // Stores `value` and writes the references to its frames into `record`.
-  // `make_room(bytes)` must advance the chain to a chunk with that much room.
-  void write(Chain& chain, const Record& record, const Byte* value, const std::function<void(size_t)>& make_room);
+  void write(Chain& chain, const Record& record, const Byte* value, const MakeRoom& make_room);
+  bool equals_previous(const Byte* value);
 
   // The earliest chunk whose frames the next value may share, or UINT64_MAX.
   uint64_t oldest_shared() const { return stack_.size() > 1 ? stack_[1].chunk_number : UINT64_MAX; }
   void forget_stack() { stack_.clear(); }
-  // Call after the chain was rewound. If `value` is given, it is what `record` holds, and comes before the next.
-  void rewind(const Chain& chain, const Record& record, const Byte* value);
+  // Call after the chain was rewound.
+  void rewind(const Chain& chain);
+  // Makes `value`, which `record` holds, the previous value again.
+  void resume(const Record& record, const Byte* value);
 
  private:
   // The frames written against one base, the base included. A new base is due when a patch costs more than
@@ -41,11 +46,13 @@ class FrameEncoder {
 
   void arrange(const Byte* value, std::vector<Byte>& frames) const;
   size_t frames_shared_with_previous() const;
-  Blob write_frame(Chain& chain, const Byte* frame, const std::function<void(size_t)>& make_room);
-  Blob write_patch(Chain& chain, const Run& run, const Byte* base, const Byte* frame, size_t budget, size_t& cost);
+  Blob write_compressed(Chain& chain, const Byte* frame);
+  Blob write_raw(Chain& chain, const Byte* frame, const MakeRoom& make_room);
+  // The bytes written, or zero if the patch would cost more than `budget` or does not fit.
+  size_t write_patch(Chain& chain, Blob base, const Byte* base_frame, const Byte* frame, size_t budget);
 
   Field field_;
-  std::vector<Blob> stack_;  // the previous value's frames
+  std::vector<Blob> stack_, next_stack_;  // the frames of the previous and the incoming value
   std::vector<Byte> previous_, incoming_;
   Run root_;  // a raw frame, and the keys that are patches on it
   Run key_;   // the root or a patch on it, and the patches on that

@@ -1,0 +1,222 @@
+#include "selectors/sum_tree.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "memory/cpu.h"
+#include "selectors/power.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace replaycore {
+namespace {
+
+constexpr size_t kFanOut = SumTree::kFanOut;
+using Node = SumTree::Node;
+
+// Each aligned float is read whole, though not all at one instant.
+struct Snapshot {
+  explicit Snapshot(const Node& node) {
+#ifdef REPLAYCORE_THREAD_SANITIZER
+    for (size_t i = 0; i < kFanOut; ++i) weights[i] = node.weights[i].load();
+#else
+    std::memcpy(weights, &node, sizeof weights);
+#endif
+  }
+  float weights[kFanOut];
+};
+
+float sum_of(const Node& node) {
+  const Snapshot snapshot(node);
+  const float* w = snapshot.weights;
+  float quarters[4];
+  for (size_t i = 0; i < 4; ++i) quarters[i] = (w[i] + w[i + 4]) + (w[i + 8] + w[i + 12]);
+  return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+}
+
+[[gnu::always_inline]] inline size_t choose_portable(const Node& node, float fraction) {
+  const Snapshot snapshot(node);
+  asm volatile("" ::: "memory");
+  float running[kFanOut];
+  float total = 0;
+  for (size_t i = 0; i < kFanOut; ++i) running[i] = total += snapshot.weights[i];
+  const float target = fraction * total;
+  uint32_t passed = 0;
+  for (const float sum : running) passed += static_cast<uint32_t>(sum <= target);
+  return passed;
+}
+
+#if defined(__x86_64__)
+REPLAYCORE_AVX2 inline __m256 running_sums(__m256 x) {
+  x = _mm256_add_ps(x, _mm256_castsi256_ps(_mm256_slli_si256(_mm256_castps_si256(x), 4)));
+  x = _mm256_add_ps(x, _mm256_castsi256_ps(_mm256_slli_si256(_mm256_castps_si256(x), 8)));
+  const __m256 half_totals = _mm256_permute_ps(x, 0xff);
+  return _mm256_add_ps(x, _mm256_permute2f128_ps(half_totals, half_totals, 0x08));
+}
+
+// Sums taken in this order need not rise monotonically, so a zero weight is ruled out explicitly.
+REPLAYCORE_AVX2 inline uint32_t eligible(__m256 weights, __m256 sums, __m256 target) {
+  const __m256 positive = _mm256_cmp_ps(weights, _mm256_setzero_ps(), _CMP_GT_OQ);
+  return static_cast<uint32_t>(_mm256_movemask_ps(_mm256_and_ps(positive, _mm256_cmp_ps(sums, target, _CMP_GT_OQ))));
+}
+
+REPLAYCORE_AVX2 inline size_t choose_avx2(const Node& node, float fraction) {
+#ifdef REPLAYCORE_THREAD_SANITIZER
+  const Snapshot snapshot(node);
+  const float* weights = snapshot.weights;
+#else
+  const auto* weights = reinterpret_cast<const float*>(&node);
+#endif
+  __m256 low = _mm256_loadu_ps(weights);
+  __m256 high = _mm256_loadu_ps(weights + 8);
+  asm("" : "+x"(low), "+x"(high));  // The node is read once.
+  const __m256i last = _mm256_set1_epi32(7);
+  const __m256 low_sums = running_sums(low);
+  const __m256 high_sums = _mm256_add_ps(running_sums(high), _mm256_permutevar8x32_ps(low_sums, last));
+  const __m256 target = _mm256_mul_ps(_mm256_set1_ps(fraction), _mm256_permutevar8x32_ps(high_sums, last));
+  return _tzcnt_u32(eligible(low, low_sums, target) | eligible(high, high_sums, target) << 8 | 1U << kFanOut);
+}
+#else
+inline size_t choose_avx2(const Node& node, float fraction) { return choose_portable(node, fraction); }
+#endif
+
+// One level for the whole batch, so that the cache misses of the next level overlap.
+template <size_t (*kChoose)(const Node&, float)>
+[[gnu::always_inline]] inline void descend(const Node* level, const Node* below, Random& shared_random,
+                                           std::span<SlotId> nodes) {
+  Random random = shared_random;
+  uint64_t bits = 0;
+  for (size_t i = 0; i < nodes.size(); ++i, bits >>= 32) {
+    if (i % 2 == 0) bits = random.next();
+    if (nodes[i] == kNoSlot) continue;
+    const float fraction = static_cast<float>(static_cast<int64_t>(bits & UINT32_MAX)) * 0x1p-32F;
+    const size_t child = kChoose(level[nodes[i]], fraction);
+    nodes[i] = child == kFanOut ? kNoSlot : static_cast<SlotId>(nodes[i] * kFanOut + child);
+    if (below != nullptr && child != kFanOut) prefetch(below + nodes[i]);
+  }
+  shared_random = random;
+}
+
+REPLAYCORE_AVX2 void descend_avx2(const Node* level, const Node* below, Random& random, std::span<SlotId> nodes) {
+  descend<choose_avx2>(level, below, random, nodes);
+}
+
+}  // namespace
+
+SumTree::SumTree(Arena& arena, SlotArrays& arrays, const LiveSet& live, double exponent)
+    : version_(arena.carve_committed<Cell<uint64_t>>()),
+      live_(live),
+      exponent_(exponent),
+      largest_priority_(exponent > 0 ? std::min(std::pow(kMostWeight, 1 / exponent), DBL_MAX) : DBL_MAX) {
+  for (size_t span = kFanOut;; span *= kFanOut) {
+    levels_[height_++] = arrays.carve<Node>(span);
+    if (span >= arrays.capacity()) break;
+  }
+}
+
+void SumTree::weigh(std::span<const double> priorities, float* weights) const {
+  const auto weigh_with = [&](auto raise) {
+    vectorized([priorities, weights, raise] {
+      for (size_t i = 0; i < priorities.size(); ++i) {
+        const double raised = raise(priorities[i]);
+        const double weight = raised > kLeastWeight ? raised : kLeastWeight;
+        weights[i] = static_cast<float>(priorities[i] > 0 ? weight : 0);
+      }
+    });
+  };
+  if (exponent_ == 1) return weigh_with([](double priority) { return priority; });
+  weigh_with([exponent = exponent_](double priority) { return power(priority, exponent); });
+}
+
+void SumTree::insert(SlotId slot, Ranking ranking) {
+  if (ranking.priority != last_priority_) {
+    last_priority_ = ranking.priority;
+    weigh({&last_priority_, 1}, &last_weight_);
+  }
+  set(slot, last_weight_);
+}
+
+void SumTree::set(SlotId slot, float weight) {
+  const auto node = static_cast<uint32_t>(slot / kFanOut);
+  if (unsettled_count_ == 0 || unsettled_[unsettled_count_ - 1] != node) {
+    if (unsettled_count_ == kMostUnsettled) settle();
+    unsettled_[unsettled_count_++] = node;
+  }
+  if (weight > 0 && version_->load() % 2 == 0) version_->add(1);
+  levels_[0][node].weights[slot % kFanOut].store(weight);
+}
+
+void SumTree::settle() {
+  size_t count = std::exchange(unsettled_count_, 0);
+  for (size_t level = 0; level + 1 < height_; ++level) {
+    const Node* nodes = levels_[level];
+    Node* parents = levels_[level + 1];
+    uint32_t queued[256];  // Drops most repeats, and all of them near the root, where they are many.
+    if (count > 2) std::fill(std::begin(queued), std::end(queued), UINT32_MAX);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t node = unsettled_[i];
+      const uint32_t parent = node / kFanOut;
+      parents[parent].weights[node % kFanOut].store(sum_of(nodes[node]));
+      const bool repeat = count > 2 ? std::exchange(queued[parent % 256], parent) == parent
+                                    : kept == 1 && unsettled_[0] == parent;
+      unsettled_[kept] = parent;
+      kept += static_cast<size_t>(!repeat);
+    }
+    count = kept;
+  }
+  if (version_->load() % 2 != 0) version_->add(1);
+}
+
+double SumTree::total() const {
+  double total = 0;
+  for (const Cell<float>& weight : levels_[height_ - 1]->weights) total += weight.load();
+  return total;
+}
+
+bool SumTree::is_all_zero() const {
+  const uint64_t version = version_->load();
+  return version % 2 == 0 && total() == 0 && version_->load() == version;
+}
+
+size_t SumTree::choose(const Node& node, float fraction) {
+  return use_avx2() ? choose_avx2(node, fraction) : choose_portable(node, fraction);
+}
+
+void SumTree::draw(Random& random, std::span<SlotId> slots) const {
+  std::fill(slots.begin(), slots.end(), 0);
+  for (size_t level = height_; level-- > 0;) {
+    const Node* below = level > 0 ? levels_[level - 1] : nullptr;
+    if (use_avx2()) {
+      descend_avx2(levels_[level], below, random, slots);
+    } else {
+      descend<choose_portable>(levels_[level], below, random, slots);
+    }
+  }
+}
+
+Pick SumTree::pick(Random& random) {
+  settle();
+  const double sum = total();
+  if (sum == 0) return UniformSelector(live_).pick(random);
+  SlotId slot = kNoSlot;
+  while (slot == kNoSlot) draw(random, {&slot, 1});
+  return {slot, std::min(leaf(slot).load() / sum, 1.0)};
+}
+
+// The table passes every slot that was ever used, since a killed writer may have left a leaf beyond the extent.
+void SumTree::rebuild(const RankingOf& ranking_of) {
+  unsettled_count_ = 0;
+  for (SlotId slot = 0; slot < live_.extent(); ++slot) {
+    if (live_.contains(slot)) {
+      insert(slot, ranking_of(slot));
+    } else {
+      erase(slot);
+    }
+  }
+  settle();
+}
+
+}  // namespace replaycore

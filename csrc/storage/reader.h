@@ -1,0 +1,85 @@
+// Reading steps without the lock. A writer may be recycling the chunk at this moment, so every offset and
+// length found in it is checked before use, and a method returns false when they make no sense.
+//
+// Chunk ids need no check: each one ever stored is zero or a real chunk, and chunks never change size.
+#pragma once
+
+#include <vector>
+
+#include "storage/chunks.h"
+#include "storage/field.h"
+
+namespace replaycore {
+
+// A record, and the chunk from which its frames are found.
+struct RecordView {
+  const Byte* bytes;
+  ChunkId chunk;
+};
+
+// Walks forward through the records of a chain.
+class Cursor {
+ public:
+  explicit Cursor(const ChunkStore& store) : store_(store) {}
+
+  bool open(ChunkId chunk, uint32_t index) {
+    index_ = index;
+    return enter(chunk) && advance(0);
+  }
+  bool advance(size_t records) {
+    for (index_ += records; index_ >= records_;) {
+      index_ -= records_;
+      if (!enter(store_[chunk_].next.load())) return false;
+    }
+    return true;
+  }
+  RecordView record() const { return {store_[chunk_].first_record() + index_ * stride_, chunk_}; }
+  size_t stride() const { return stride_; }
+
+ private:
+  bool enter(ChunkId id) {
+    if (id == 0) return false;
+    const Chunk& chunk = store_[id];
+    chunk_ = id;
+    records_ = chunk.records.load();
+    stride_ = chunk.stride.load();
+    return records_ * stride_ <= chunk.bytes() - sizeof(Chunk);
+  }
+
+  const ChunkStore& store_;
+  ChunkId chunk_ = 0;
+  size_t index_ = 0;
+  size_t records_ = 0;
+  size_t stride_ = 0;
+};
+
+// Decodes the values of one field of one item, reusing the frames that each shares with the one before.
+class ValueReader {
+ public:
+  explicit ValueReader(const ChunkStore& store) : store_(store) {}
+
+  // Call before each field of each item.
+  void start() { previous_.clear(); }
+  // The value as a sample has it. The field must lie inside the record.
+  bool read(const Field& field, RecordView record, Byte* out);
+  // The value as it was stored: a quantised one stays as levels.
+  bool read_stored(const Field& field, RecordView record, Byte* out);
+  // Starts fetching the frames that read() will want.
+  void prefetch_frames(const Field& field, RecordView record) const;
+
+ private:
+  struct Decoded {
+    const Byte* blob;
+    const Byte* frame;
+  };
+
+  bool read_frames(const Field& field, RecordView record, Byte* out);
+  Chunk* chunk_of(ChunkId from, FrameRef ref) const;
+
+  const ChunkStore& store_;
+  std::vector<Decoded> previous_, current_;
+  std::vector<Byte> frames_[2], levels_[2];  // in turn, so that the previous value stays intact
+  size_t turn_ = 0;
+};
+
+}  // namespace replaycore

@@ -1,0 +1,84 @@
+#include "storage/step_log.h"
+
+#include "storage/patch.h"
+
+namespace replaycore {
+namespace {
+
+constexpr uint64_t kFarthestSharedChunk = 4096;  // well within what a FrameRef can span
+constexpr int kSizesTried = 8;
+
+}  // namespace
+
+void StepLog::set_fields(std::span<const Field> fields, uint32_t stride) {
+  for (const Field& field : fields.subspan(fields_.size())) {
+    fields_.push_back(field);
+    encoders_.emplace_back(field);
+  }
+  stride_ = std::max<uint32_t>(stride, 1);
+  usual_step_bytes_ = worst_step_bytes_ = stride_;
+  for (const Field& field : fields_) {
+    if (field.frames == 0) continue;
+    usual_step_bytes_ += kRawHeader + field.frame_bytes();
+    worst_step_bytes_ += field.frames * (kRawHeader + field.frame_bytes());
+    has_stacks_ |= field.frames > 1;
+  }
+}
+
+void StepLog::write_frames(size_t field, const Byte* value) {
+  // Later records may share the frames that this one has written so far.
+  encoders_[field].write(chain_, newest_, value,
+                         [this] { advance(0, has_stacks_ ? newest_.chunk_number : UINT64_MAX); });
+}
+
+Blob StepLog::add_blob(std::span<const Byte> bytes) {
+  if (!chain_.fits_blob(bytes.size())) advance(bytes.size(), UINT64_MAX);
+  racy_copy(chain_.add_blob(bytes.size()), bytes.data(), bytes.size());
+  return chain_.last_blob();
+}
+
+size_t StepLog::planned_bytes() const {
+  const size_t steps = std::max(plan_.steps, std::min(plan_.least_bytes / usual_step_bytes_, plan_.most_steps));
+  size_t size = std::max(worst_step_bytes_, std::min(steps * usual_step_bytes_, plan_.most_bytes));
+  size = ChunkStore::round_size(sizeof(Chunk) + size);
+  // Of the next few sizes, take the one whose last step leaves the least unused.
+  const auto unused = [&](size_t bytes) { return (bytes - sizeof(Chunk)) % usual_step_bytes_; };
+  size_t best = size;
+  for (int i = 1; i < kSizesTried && unused(best) > best / 256; ++i) {
+    size = ChunkStore::round_size(size + 1);
+    if (size > plan_.most_bytes || size > 2 * steps * usual_step_bytes_) break;
+    if (unused(size) < unused(best)) best = size;
+  }
+  return best;
+}
+
+void StepLog::advance(size_t blob_bytes, uint64_t oldest_needed) {
+  oldest_needed = std::min(oldest_needed, chain_.number() + 1);
+  for (FrameEncoder& encoder : encoders_) {
+    const uint64_t shared = encoder.oldest_shared();
+    if (blob_bytes != 0 && shared < chain_.number() && chain_.number() - shared > kFarthestSharedChunk) {
+      encoder.forget_stack();
+    }
+    oldest_needed = std::min(oldest_needed, encoder.oldest_shared());
+  }
+  const size_t least = sizeof(Chunk) + worst_step_bytes_ + blob_bytes;
+  chain_.advance(stride_, least, std::max(least, planned_bytes()), oldest_needed);
+}
+
+void StepLog::rewind(const Mark& mark, size_t resumed_fields) {
+  chain_.rewind(mark.chain);
+  newest_ = mark.newest;
+  ValueReader reader(store_);
+  std::vector<Byte> value;
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    encoders_[i].rewind(chain_);
+    if (i >= resumed_fields || fields_[i].frames == 0) continue;
+    value.resize(fields_[i].bytes);
+    reader.start();
+    if (reader.read_stored(fields_[i], {newest_.bytes, newest_.chunk}, value.data())) {
+      encoders_[i].resume(newest_, value.data());
+    }
+  }
+}
+
+}  // namespace replaycore

@@ -1,0 +1,87 @@
+// One writer's steps: a record for each, with the frames that it refers to. Used by one thread at a time.
+//
+// A method that needs a new chunk may throw Blocked or Error. The caller then rewinds to its last mark.
+#pragma once
+
+#include <span>
+
+#include "storage/frame_encoder.h"
+#include "storage/reader.h"
+
+namespace replaycore {
+
+// What a writer would like each chunk to hold. A chunk always has room for one step.
+struct ChunkPlan {
+  size_t steps = 1;
+  size_t least_bytes = 0;  // small steps are cheaper in chunks of this size,
+  size_t most_steps = 1;   // as long as that takes no more steps than this
+  size_t most_bytes = 0;
+};
+
+class StepLog {
+ public:
+  struct Mark {
+    Chain::Mark chain;
+    Record newest;
+  };
+
+  explicit StepLog(ChunkSource& source) : store_(source.store()), chain_(source) {}
+
+  // `fields` must begin with the ones given before.
+  void set_fields(std::span<const Field> fields, uint32_t stride);
+  void set_plan(const ChunkPlan& plan) { plan_ = plan; }
+
+  const Record& add_record() {
+    if (!chain_.fits_record(stride_)) advance(0, UINT64_MAX);
+    newest_ = chain_.add_record();
+    return newest_;
+  }
+  const Record& newest() const { return newest_; }
+  // Whether the newest record can still take any field.
+  bool newest_is_open() const { return newest_.chunk == chain_.current() && chain_.has_stride(stride_); }
+
+  // These two are about the newest record. `value` is in stored form.
+  void write(size_t field, const Byte* value) {
+    const Field& layout = fields_[field];
+    if (layout.frames != 0) return write_frames(field, value);
+    if (layout.bytes != 0) racy_copy(newest_.bytes + layout.offset, value, layout.bytes);
+  }
+  bool holds(size_t field, const Byte* value) {
+    const Field& layout = fields_[field];
+    if (layout.frames != 0) return encoders_[field].equals_previous(value);
+    return layout.bytes == 0 || std::memcmp(newest_.bytes + layout.offset, value, layout.bytes) == 0;
+  }
+  // Stops the field's next value from sharing frames with its last, which would keep their chunks.
+  void skip(size_t field) { encoders_[field].forget_stack(); }
+
+  Blob add_blob(std::span<const Byte> bytes);
+  bool is_current(Blob blob) const { return chain_.is_current(blob); }
+  // The chunk in which everything written so far ends.
+  ChunkId current() const { return chain_.current(); }
+
+  Mark mark() const { return {chain_.mark(), newest_}; }
+  // The first `resumed_fields` fields must have been written to the mark's newest record.
+  void rewind(const Mark& mark, size_t resumed_fields);
+
+  // Lets go of the chunks that neither `oldest` nor a later record needs.
+  void release_before(const Lock& lock, const Record& oldest) { chain_.release_before(lock, oldest.chunk); }
+  bool holds_before(const Record& oldest) const { return oldest.chunk != 0 && chain_.holds_before(oldest.chunk); }
+
+ private:
+  void write_frames(size_t field, const Byte* value);
+  void advance(size_t blob_bytes, uint64_t oldest_needed);
+  size_t planned_bytes() const;
+
+  const ChunkStore& store_;
+  Chain chain_;
+  ChunkPlan plan_;
+  std::vector<Field> fields_;
+  std::vector<FrameEncoder> encoders_;
+  uint32_t stride_ = 0;
+  size_t usual_step_bytes_ = 0;  // with one new, raw frame in each stack
+  size_t worst_step_bytes_ = 0;
+  bool has_stacks_ = false;
+  Record newest_;
+};
+
+}  // namespace replaycore
