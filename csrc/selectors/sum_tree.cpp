@@ -106,7 +106,7 @@ REPLAYCORE_AVX2 void descend_avx2(const Node* level, const Node* below, Random& 
 }  // namespace
 
 SumTree::SumTree(Arena& arena, SlotArrays& arrays, const LiveSet& live, double exponent)
-    : version_(arena.carve_committed<Cell<uint64_t>>()),
+    : header_(arena.carve_committed<Header>()),
       live_(live),
       exponent_(exponent),
       largest_priority_(exponent > 0 ? std::min(std::pow(kMostWeight, 1 / exponent), DBL_MAX) : DBL_MAX) {
@@ -131,11 +131,11 @@ void SumTree::weigh(std::span<const double> priorities, float* weights) const {
 }
 
 void SumTree::insert(SlotId slot, Ranking ranking) {
-  if (ranking.priority != last_priority_) {
-    last_priority_ = ranking.priority;
-    weigh({&last_priority_, 1}, &last_weight_);
+  if (ranking.priority != header_->last_priority) {
+    header_->last_priority = ranking.priority;
+    weigh({&header_->last_priority, 1}, &header_->last_weight);
   }
-  set(slot, last_weight_);
+  set(slot, header_->last_weight);
 }
 
 void SumTree::set(SlotId slot, float weight) {
@@ -144,7 +144,7 @@ void SumTree::set(SlotId slot, float weight) {
     if (unsettled_count_ == kMostUnsettled) settle();
     unsettled_[unsettled_count_++] = node;
   }
-  if (weight > 0 && version_->load() % 2 == 0) version_->add(1);
+  if (weight > 0 && header_->version.load() % 2 == 0) header_->version.add(1);
   levels_[0][node].weights[slot % kFanOut].store(weight);
 }
 
@@ -167,7 +167,7 @@ void SumTree::settle() {
     }
     count = kept;
   }
-  if (version_->load() % 2 != 0) version_->add(1);
+  if (header_->version.load() % 2 != 0) header_->version.add(1);
 }
 
 double SumTree::total() const {
@@ -177,8 +177,8 @@ double SumTree::total() const {
 }
 
 bool SumTree::is_all_zero() const {
-  const uint64_t version = version_->load();
-  return version % 2 == 0 && total() == 0 && version_->load() == version;
+  const uint64_t version = header_->version.load();
+  return version % 2 == 0 && total() == 0 && header_->version.load() == version;
 }
 
 size_t SumTree::choose(const Node& node, float fraction) {
@@ -206,9 +206,10 @@ Pick SumTree::pick(Random& random) {
   return {slot, std::min(leaf(slot).load() / sum, 1.0)};
 }
 
-// The table passes every slot that was ever used, since a killed writer may have left a leaf beyond the extent.
 void SumTree::rebuild(const RankingOf& ranking_of) {
   unsettled_count_ = 0;
+  header_->last_priority = 0;
+  header_->last_weight = 0;
   for (SlotId slot = 0; slot < live_.extent(); ++slot) {
     if (live_.contains(slot)) {
       insert(slot, ranking_of(slot));

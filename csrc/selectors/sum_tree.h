@@ -52,7 +52,13 @@ class SumTree final : public Selector {
   static constexpr size_t kMostLevels = 8;
   static constexpr size_t kMostUnsettled = 1024;
 
-  Cell<uint64_t>* version_;
+  struct Header {
+    Cell<uint64_t> version;
+    double last_priority;  // Most items enter with the priority of the one before.
+    float last_weight;
+  };
+
+  Header* header_;
   Node* levels_[kMostLevels] = {};  // the leaves first
   size_t height_ = 0;
   const LiveSet& live_;
@@ -61,8 +67,6 @@ class SumTree final : public Selector {
   // Guarded by the lock:
   uint32_t unsettled_[kMostUnsettled] = {};  // leaf nodes whose parents are out of date
   size_t unsettled_count_ = 0;
-  double last_priority_ = 0;  // Most items enter with the priority of the one before.
-  float last_weight_ = 0;
 };
 
 }  // namespace replaycore

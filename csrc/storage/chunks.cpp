@@ -108,6 +108,11 @@ void ChunkStore::recycle(ChunkId id) {
   list.store(id);
 }
 
+bool ChunkStore::has_free(const Lock& /*lock*/, size_t least) const {
+  return std::any_of(std::begin(header_->free) + size_class(least), std::end(header_->free),
+                     [](const Cell<ChunkId>& list) { return list.load() != 0; });
+}
+
 bool ChunkStore::could_free(const Lock& /*lock*/, size_t least) const {
   for (uint64_t offset = kChunkUnit; offset < top();) {
     const Chunk& chunk = (*this)[static_cast<ChunkId>(offset / kChunkUnit)];

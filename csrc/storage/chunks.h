@@ -67,6 +67,7 @@ class ChunkStore {
   void release(const Lock& lock, ChunkId id);
   // For an owner that cannot get the lock: the next sweep releases the chunk.
   void abandon(ChunkId id);
+  bool has_free(const Lock& lock, size_t least) const;
   // Whether evicting items could ever yield a chunk of this size.
   bool could_free(const Lock& lock, size_t least) const;
 

@@ -1,0 +1,90 @@
+#include "table/engine.h"
+
+#include <random>
+
+namespace replaycore {
+namespace {
+
+// CMake derives this from the core's source, so any change to it counts as a new layout.
+constexpr uint64_t kLayout = REPLAYCORE_LAYOUT;
+
+size_t checked_index_bytes(const std::vector<TableOptions>& tables) {
+  if (tables.empty() || tables.size() > kMostTables) {
+    fail(Fault::kValue, "expected 1 to ", kMostTables, " tables, got ", tables.size());
+  }
+  size_t bytes = 3 * kHugePage;
+  for (const TableOptions& table : tables) {
+    if (table.max_size == 0 || table.max_size > kLargestTable) {
+      fail(Fault::kValue, "max_size must be between 1 and ", kLargestTable, ", got ", table.max_size);
+    }
+    bytes += Table::index_bytes(table);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+uint64_t fresh_entropy() {
+  std::random_device device;
+  return uint64_t{device()} << 32 | device();
+}
+
+Engine::Engine(const ArenaOptions& options, const std::vector<TableOptions>& tables, std::string_view description)
+    : arena_(options, checked_index_bytes(tables), kLayout), catalog_(arena_), store_(arena_) {
+  carve_tables(tables);
+  const Lock lock(arena_);
+  catalog_.intern(lock, description, 1);
+  store_.start_serials_at(fresh_entropy() / 2 + 1);
+  // Keys stay below 2^48 until a checkpoint is loaded, and rarely match between tables.
+  for (size_t i = 0; i < tables_.size(); ++i) tables_[i]->initialize(((i % 128) << 40) + 1);
+}
+
+Engine::Engine(int descriptor) : arena_(descriptor, kLayout), catalog_(arena_), store_(arena_) { carve_tables({}); }
+
+void Engine::carve_tables(const std::vector<TableOptions>& fresh) {
+  auto* settings = arena_.carve_committed<Settings>();
+  if (!fresh.empty()) settings->count = fresh.size();
+  auto* options = arena_.carve_committed<TableOptions>(settings->count);
+  std::ranges::copy(fresh, options);
+  for (size_t i = 0; i < settings->count; ++i) tables_.push_back(std::make_unique<Table>(arena_, store_, options[i]));
+  store_.claim_heap();
+  arena_.on_repair([this](const Lock& lock) { repair(lock); });
+}
+
+void Engine::repair(const Lock& lock) {
+  store_.forget_pins(lock);
+  for (const auto& table : tables_) table->repair(lock);
+  store_.rebuild_free_lists(lock);
+}
+
+void Engine::check_writable(const char* operation) const {
+  arena_.check_open();
+  if (read_only_ || arena_.is_forked_copy()) {
+    fail(Fault::kState, operation, ": this is a copy of another process's buffer, which would never see the change. ",
+         "Create the buffer with shared=True");
+  }
+}
+
+ChunkId Engine::acquire_chunk(size_t least, size_t wanted) {
+  const Lock lock(arena_);
+  ChunkId id = store_.acquire(lock, least, wanted);
+  if (id != 0) return id;
+  if (store_.being_saved(lock)) {
+    throw Blocked{"a save to finish, since max_bytes allows no growth meanwhile", [] {
+                    sleep_seconds(1e-3);
+                    return true;
+                  }};
+  }
+  for (bool evicted = store_.could_free(lock, least); evicted && id == 0;) {
+    evicted = false;
+    for (const auto& table : tables_) evicted |= table->evict(lock);
+    if (store_.has_free(lock, least)) id = store_.acquire(lock, least, wanted);
+  }
+  if (id == 0) {
+    fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small: open windows and the index leave no room for ",
+         least, " more bytes of steps");
+  }
+  return id;
+}
+
+}  // namespace replaycore

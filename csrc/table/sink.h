@@ -1,0 +1,45 @@
+// Where a table puts the rows that it draws. A sink belongs to one call or iterator, and so to one thread.
+#pragma once
+
+#include <span>
+
+#include "table/slots.h"
+
+namespace replaycore {
+
+struct InfoColumns {
+  uint64_t* key = nullptr;
+  double* probability = nullptr;
+  int64_t* table_size = nullptr;
+  double* priority = nullptr;
+  int32_t* times_sampled = nullptr;
+};
+
+class RowSink {
+ public:
+  virtual ~RowSink() = default;
+
+  // Copies the candidates' steps to the rows from `rows` on, over whatever was staged there before. Stops at
+  // the first that makes no sense, and returns how many it copied. It may throw only about a candidate that
+  // it has confirmed.
+  virtual size_t stage(const Slots& slots, std::span<Candidate> candidates) = 0;
+
+  // Keeps the next staged row.
+  void accept(const Candidate& candidate, size_t table_size) {
+    const size_t row = position(rows++);
+    info.key[row] = candidate.key + key_tag;
+    info.probability[row] = candidate.probability;
+    info.table_size[row] = static_cast<int64_t>(table_size);
+    info.priority[row] = candidate.priority;
+    info.times_sampled[row] = candidate.times_sampled();
+  }
+  size_t position(size_t row) const { return positions == nullptr ? row : positions[row]; }
+
+  size_t rows = 0;
+  InfoColumns info;
+  // For a source of a mix: where its rows go in the output, and what is added to its keys.
+  const uint32_t* positions = nullptr;
+  uint64_t key_tag = 0;
+};
+
+}  // namespace replaycore

@@ -1,0 +1,133 @@
+// A table's items, and the protocol by which samplers read them without the lock.
+//
+// A slot's state word holds a generation, odd while the slot is live, and the item's sample count.
+//   Writer:  fills the slot, then stores an odd generation. To remove the item it makes the generation even
+//            with a read-modify-write, and only then lets its chunks be reused.
+//   Sampler: loads the state, reads the slot and copies its steps, then confirms with a compare-and-swap.
+//
+// The two read-modify-writes on one word are ordered. If the sampler's came first, its reads happen before
+// the removal and so before any reuse. If it came second, it saw the new generation and fails. Until then
+// everything that the sampler read may be garbage. It would be fooled only by sleeping through exactly 2^31
+// reuses of one slot.
+#pragma once
+
+#include "selectors/live_set.h"
+#include "storage/chunks.h"
+
+namespace replaycore {
+
+inline constexpr int kKeyBits = 54;  // The rest of a key names the source in a mix, or the shard.
+inline constexpr uint32_t kLongestSpan = (1 << 24) - 1;
+
+// Where an item's steps are, and how to read them.
+struct Place {
+  ChunkRange range;
+  uint32_t span = 0;  // a buffer's item: its steps, which are followed by one more record
+  uint32_t view = 0;  // a trajectory: the distance of its view from the end of the last chunk
+};
+
+struct NewItem {
+  Place place;
+  double priority = 0;
+  uint64_t key = 0;  // zero to take the table's next
+};
+
+// A sampler's unconfirmed reading of a slot.
+struct Candidate {
+  SlotId slot;
+  uint64_t state;
+  uint64_t key;
+  double priority;
+  uint64_t summary;
+  double probability;
+
+  uint32_t span() const { return static_cast<uint32_t>(summary >> 40); }
+  // With a span: the heap offset of the records if they lie in one chunk, or else zero. Without: the view.
+  uint64_t hint() const { return summary & ((uint64_t{1} << 40) - 1); }
+  uint32_t generation() const { return static_cast<uint32_t>(state >> 32); }
+  int32_t times_sampled() const { return static_cast<int32_t>(state & INT32_MAX); }
+};
+
+class Slots {
+ public:
+  Slots(SlotArrays& arrays, const ChunkStore& store)
+      : slots_(arrays.carve<Slot>()), ranges_(arrays.carve<Range>()), store_(store) {}
+
+  void prefetch_slot(SlotId slot) const { __builtin_prefetch(slots_ + slot, 1); }
+  void prefetch_range(SlotId slot) const { prefetch(ranges_ + slot); }
+  bool is_live(SlotId slot) const { return is_live_state(slots_[slot].state.load()); }
+  uint64_t key(SlotId slot) const { return slots_[slot].key.load(); }
+  double priority(SlotId slot) const { return slots_[slot].priority.load(); }
+  int32_t times_sampled(SlotId slot) const { return static_cast<int32_t>(slots_[slot].state.load() & INT32_MAX); }
+  ChunkRange range(SlotId slot) const {
+    return {ranges_[slot].first.load(), ranges_[slot].index.load(), ranges_[slot].last.load()};
+  }
+
+  // False if the slot is not live.
+  bool read(SlotId slot, Candidate& candidate) const {
+    const Slot& source = slots_[slot];
+    candidate.slot = slot;
+    candidate.state = source.state.load();
+    candidate.key = source.key.load();
+    candidate.priority = source.priority.load();
+    candidate.summary = source.summary.load();
+    return is_live_state(candidate.state);
+  }
+
+  // True if all that was read since read() belongs to the item. Adds `samples`, 0 or 1, to its count.
+  bool confirm(Candidate& candidate, uint32_t samples) const {
+    for (uint64_t seen = candidate.state; seen >> 32 == candidate.generation();) {
+      const uint64_t counted = seen + ((seen & INT32_MAX) == INT32_MAX ? 0 : samples);
+      if (slots_[candidate.slot].state.compare_exchange(seen, counted)) {
+        candidate.state = counted;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void publish(const Lock& /*lock*/, SlotId slot, const NewItem& item, int32_t times_sampled) {
+    Slot& target = slots_[slot];
+    ranges_[slot].first.store(item.place.range.first);
+    ranges_[slot].index.store(item.place.range.index);
+    ranges_[slot].last.store(item.place.range.last);
+    target.key.store(item.key);
+    target.priority.store(item.priority);
+    target.summary.store(summarize(item.place));
+    target.state.store(((target.state.load() >> 32) + 1) << 32 | static_cast<uint32_t>(times_sampled));
+  }
+  void set_priority(const Lock& /*lock*/, SlotId slot, double priority) { slots_[slot].priority.store(priority); }
+  // Returns how often the item was sampled.
+  int32_t kill(const Lock& /*lock*/, SlotId slot) {
+    return static_cast<int32_t>(slots_[slot].state.fetch_add(uint64_t{1} << 32) & INT32_MAX);
+  }
+
+ private:
+  struct Slot {
+    Cell<uint64_t> state;
+    Cell<uint64_t> key;
+    Cell<double> priority;
+    Cell<uint64_t> summary;  // Enough to read most items without touching the Range.
+  };
+  struct Range {
+    Cell<ChunkId> first;
+    Cell<uint32_t> index;
+    Cell<ChunkId> last;
+  };
+
+  static bool is_live_state(uint64_t state) { return ((state >> 32) & 1) != 0; }
+
+  uint64_t summarize(const Place& place) const {
+    if (place.span == 0) return place.view;
+    Chunk& chunk = store_[place.range.first];
+    const bool in_one_chunk = size_t{place.range.index} + place.span < chunk.records.load();
+    const Byte* record = chunk.first_record() + size_t{place.range.index} * chunk.stride.load();
+    return uint64_t{place.span} << 40 | (in_one_chunk ? static_cast<uint64_t>(record - store_.heap()) : 0);
+  }
+
+  Slot* slots_;
+  Range* ranges_;
+  const ChunkStore& store_;
+};
+
+}  // namespace replaycore
