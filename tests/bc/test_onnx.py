@@ -1,6 +1,7 @@
 """model.onnx in onnxruntime, against the numpy policy."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -9,9 +10,9 @@ from bc.support import HEADS, NESTED_OBS, NETWORKS, assert_same, batch, make_age
 from replaycore import bc
 from scipy import stats
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Before the import, which is when it would start.
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
-onnxruntime.disable_telemetry_events()
 onnxruntime.set_seed(0)
 
 
