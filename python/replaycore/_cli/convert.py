@@ -30,6 +30,4 @@ def run(args: argparse.Namespace) -> None:
         raise FileExistsError(f"{args.out} exists. Pass --force to replace it") from None
     print(f"Wrote {written:,} steps to {args.out}")
     if written < steps_read:
-        print(
-            f"Left out {steps_read - written:,} last steps that had not terminated and had no next observation"
-        )
+        print(f"Left out {steps_read - written:,} last steps with no termination and no next observation")

@@ -98,8 +98,9 @@ class Roles:
                 )
         if needs_ending and not any(role in self.names or role in mapping for role in ENDINGS):
             raise ValueError(
-                f"no column says where episodes end; {_found(available)}. Name one with columns={{ROLE: NAME}}, "
-                f"where ROLE is one of {', '.join(ENDINGS)}, or pass columns={{'done': None}} if none ends"
+                f"no column says where episodes end; {_found(available)}. "
+                f"Name one with columns={{ROLE: NAME}}, where ROLE is one of {', '.join(ENDINGS)}, "
+                "or pass columns={'done': None} if none ends"
             )
         self.extras = [name for name in available if name not in used and is_extra(name)]
 

@@ -120,6 +120,9 @@ def _expand(given: File) -> list[File]:
     else:
         raise FileNotFoundError(f"{given}: no such file or folder")
     unique = set(found)
+    if isinstance(fs, _Disk):  # A link such as `latest` leads a pattern into the same folder again.
+        longest_first = (os.path.split(path) for path in sorted(unique, key=lambda p: (-len(p), p)))
+        unique = set({(os.path.realpath(a), b): os.path.join(a, b) for a, b in longest_first}.values())
     # RLlib's reader leaves x.json beside x.zip, and that data must not count twice.
     unique -= {path for path in unique if path.endswith(".zip") and path[:-4] + ".json" in unique}
     unique -= {path for path in unique if path.endswith(".gz") and path[:-3] in unique}

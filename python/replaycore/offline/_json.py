@@ -5,6 +5,8 @@ import io
 import itertools
 from typing import Any
 
+import numpy as np
+
 from replaycore.offline import _json_text, _limits, _packed, _values
 from replaycore.offline._scan import Events, Scan
 from replaycore.offline._steps import Steps
@@ -76,39 +78,51 @@ def _record(line: int, value: Any, scan: Scan) -> _Record:
     return _Record(line, tables, form, rows)
 
 
+def _scalar_column(table: dict[str, Any], scan: Scan) -> Any:
+    """A plain column of one scalar a step. It tells a batch from a single step, and gives its length."""
+    names = scan.roles(tuple(table)).names
+    scalars = (table.get(names.get(role, "")) for role in ("done", "terminated", "episode_id", "reward"))
+    return next((value for value in scalars if value is not None and not _packed.is_packed(value)), None)
+
+
 def _as_batch(table: dict[str, Any], scan: Scan) -> tuple[int, list[bool] | None]:
     """Puts a table in column form. Returns its rows, and which columns are packed if it can join others."""
-    names = scan.roles(tuple(table)).names
-    # A column that holds one scalar a step tells a batch from a single step, and gives its length.
-    scalars = (table.get(names.get(role, "")) for role in ("done", "terminated", "episode_id", "reward"))
-    probe = next((value for value in scalars if value is not None and not _packed.is_packed(value)), None)
-    if probe is None:
+    scalars = _scalar_column(table, scan)
+    if scalars is None:
         return _GROUP_ROWS, None
-    if not isinstance(probe, (list, dict)):
+    if not isinstance(scalars, (list, dict)):
         for name, value in table.items():
             table[name] = [value]
         return 1, []
-    count = len(probe)
-    packed = [_packed.is_packed(value) for value in table.values()]
-    is_regular = True
-    for (name, value), is_packed in zip(table.items(), packed, strict=True):
-        if not is_packed and (type(value) is not list or len(value) != count):
-            is_regular = False
-            if name in (names.get("obs"), names.get("next_obs"), names.get("action")):
-                table[name] = _with_tuples(value, count)
+    count = len(scalars)
+    packed = [type(value) is not list or len(value) != count for value in table.values()]
+    is_regular = all(map(_packed.is_packed, itertools.compress(table.values(), packed)))
     return count, packed if is_regular and count else None
 
 
-def _with_tuples(value: Any, count: int, depth: int = 0) -> Any:
-    """A Tuple space is a list of columns, which only its length tells from a list of steps."""
+def _restore_tuples(table: dict[str, Any], policy: str | None, scan: Scan) -> dict[str, Any]:
+    """A Tuple space is a list of columns. Only its length, or earlier records, tell it from a list of steps."""
+    names, scalars = scan.roles(tuple(table)).names, _scalar_column(table, scan)
+    obs, action = scan.first_form(policy)
+    for role, form in (("obs", obs), ("next_obs", obs), ("action", action)):
+        if isinstance(name := names.get(role), str) and name in table and isinstance(scalars, list):
+            table[name] = _with_tuples(table[name], len(scalars), form, 0)
+    return table
+
+
+def _with_tuples(value: Any, count: int, form: Any, depth: int) -> Any:
     if depth > _limits.NESTING:
         return value
     if isinstance(value, dict):
-        return {key: _with_tuples(child, count, depth + 1) for key, child in value.items()}
-    if isinstance(value, list) and value and len(value) != count:
-        members = tuple(_with_tuples(member, count, depth + 1) for member in value)
-        if all(_has_rows(member, count) for member in members):
-            return members
+        forms = form if isinstance(form, dict) else {}
+        return {key: _with_tuples(child, count, forms.get(key), depth + 1) for key, child in value.items()}
+    if isinstance(value, list) and value and not isinstance(form, np.ndarray):
+        is_known = isinstance(form, tuple) and len(form) == len(value)
+        if is_known or len(value) != count:
+            pairs = zip(value, form if is_known else itertools.repeat(None), strict=False)
+            members = tuple(_with_tuples(member, count, inner, depth + 1) for member, inner in pairs)
+            if _has_rows(members, count):
+                return members
     return value
 
 
@@ -129,7 +143,9 @@ def _convert(group: list[_Record], name: str, scan: Scan) -> Events:
         for policy in group[start].tables:
             tables = [record.tables[policy] for record in group[start:stop]]
             try:
-                table = tables[0] if len(tables) == 1 else _joined(tables, scan)
+                table = (
+                    _restore_tuples(tables[0], policy, scan) if len(tables) == 1 else _joined(tables, scan)
+                )
                 parts += scan.steps(table, locate(start), policy=policy)
             except ValueError as error:
                 raise error if policy is None else ValueError(f"policy {policy!r}: {error}") from None

@@ -21,9 +21,7 @@ class LocatedError(ValueError):
 class Gap(enum.Enum):
     """What a reader yields between Steps that are not simply consecutive."""
 
-    POSSIBLE = (
-        enum.auto()
-    )  # Rows may be missing here; an episode goes on only if the data shows that it does.
+    POSSIBLE = enum.auto()  # An episode goes on only if the data shows that no rows are missing.
     CERTAIN = enum.auto()  # No episode crosses this point.
 
 
@@ -53,7 +51,7 @@ class Scan:
             raise LocatedError(f"{where}: {cause}") from None
         self.skipped += 1
         self.first_skipped = self.first_skipped or f"{where}: {cause}"
-        return Gap.POSSIBLE
+        return Gap.CERTAIN
 
     def wants_policy(self, policy: Any) -> bool:
         if self.policy_id is None or str("default_policy" if policy is None else policy) == self.policy_id:
@@ -98,6 +96,10 @@ class Scan:
             if len(part.reward):
                 parts.append(self._like_the_first(part, name))
         return parts
+
+    def first_form(self, policy: str | None) -> tuple[Nest, Nest]:
+        """A policy's observations and actions as arrays of no rows, or Nones before its first step."""
+        return self._first_rows.get(policy, (None, None))[:2]
 
     def _like_the_first(self, steps: Steps, policy: Any) -> Steps:
         """All of a policy's steps have one form. Axes of length one are added or dropped to match it."""

@@ -38,19 +38,8 @@ class Steps:
     where: str = ""
 
     def take(self, index: Array) -> "Steps":
-        names = (
-            "obs",
-            "action",
-            "reward",
-            "next_obs",
-            "terminated",
-            "truncated",
-            "first",
-            "labels",
-            "t",
-            "extras",
-        )
-        return dataclasses.replace(self, **{name: _nest.rows(getattr(self, name), index) for name in names})
+        columns = {name: value for name, value in vars(self).items() if not isinstance(value, (bool, str))}
+        return dataclasses.replace(self, **_nest.rows(columns, index))
 
 
 class _Table:

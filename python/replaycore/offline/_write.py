@@ -84,9 +84,8 @@ def _checked(episode: Episode) -> Episode:
     fields = {name: _arrays(getattr(episode, name), name, 0) for name in ("obs", "action", "reward")}
     count = _values.length(fields["reward"], "reward")
     if not isinstance(fields["reward"], np.ndarray) or fields["reward"].shape != (count,) or not count:
-        raise ValueError(
-            f"expected one reward for each of 1 or more steps, got {count} of {_nest.describe(fields['reward'], 'reward')}"
-        )
+        rewards = _nest.describe(fields["reward"], "reward")
+        raise ValueError(f"expected one reward for each of 1 or more steps, got {count} of {rewards}")
     if fields["reward"].dtype.kind == "U":
         raise ValueError("reward: expected numbers, got text")
     for name in ("terminated", "truncated"):
@@ -95,8 +94,8 @@ def _checked(episode: Episode) -> Episode:
             raise ValueError(f"{name} must be {count} bools, of which only the last can be set")
         fields[name] = flags.astype(bool)
     extras = {name: _arrays(column, f"extras[{name!r}]", 0) for name, column in episode.extras.items()}
-    for name, column in [*fields.items(), *extras.items()]:
-        wanted = count + (column is fields["obs"])
+    for name, column in [*fields.items(), *((f"extras[{key!r}]", value) for key, value in extras.items())]:
+        wanted = count + (name == "obs")
         if (found := _values.length(column, name)) != wanted:
             raise ValueError(f"{name} has {found} rows, but {count} rewards call for {wanted}")
     _check_names(tuple(extras))

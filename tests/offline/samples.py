@@ -1,0 +1,95 @@
+"""Episodes to write into test files, and RLlib's encodings written out independently of the library."""
+
+import base64
+import json
+import pickle
+
+import lz4.frame
+import numpy as np
+import optree
+from replaycore.offline import Episode
+
+
+def make_episodes(lengths=(5, 3, 7), *, nested=False, seed=0):
+    """Even episodes terminate and odd ones are truncated. No two observations are equal."""
+    rng = np.random.default_rng(seed)
+    episodes = []
+    for number, length in enumerate(lengths):
+        obs = rng.standard_normal((length + 1, 3)).astype(np.float32)
+        action = rng.integers(0, 4, length)
+        if nested:
+            pixels = rng.integers(0, 256, (length + 1, 2, 4), np.uint8)
+            obs = {"arm": obs, "senses": (pixels, rng.integers(0, 9, length + 1))}
+            action = {"button": action, "push": rng.standard_normal((length, 2)).astype(np.float32)}
+        last = np.arange(length) == length - 1
+        reward = rng.standard_normal(length).astype(np.float32)
+        episodes.append(Episode(obs, action, reward, last & (number % 2 == 0), last & (number % 2 == 1)))
+    return episodes
+
+
+def rows(nest, index):
+    return optree.tree_map(lambda leaf: leaf[index], nest)
+
+
+def table(episodes, first_id=0):
+    """One row a step, under RLlib's column names."""
+    parts = [
+        {
+            "eps_id": np.full(len(episode), number),
+            "obs": rows(episode.obs, slice(-1)),
+            "new_obs": rows(episode.obs, slice(1, None)),
+            "actions": episode.action,
+            "rewards": episode.reward,
+            "terminateds": episode.terminated,
+            "truncateds": episode.truncated,
+        }
+        for number, episode in enumerate(episodes, first_id)
+    ]
+    return optree.tree_map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+def without(columns, *names):
+    return {name: column for name, column in columns.items() if name not in names}
+
+
+def split(columns, size):
+    return [rows(columns, slice(start, start + size)) for start in range(0, len(columns["rewards"]), size)]
+
+
+def pack_bytes(data, **options):
+    return base64.b64encode(lz4.frame.compress(data, **options)).decode()
+
+
+def pack(value, protocol=5):
+    return pack_bytes(pickle.dumps(value, protocol))
+
+
+def line(columns, packed=()):
+    """One SampleBatch record."""
+    values = {name: pack(column) if name in packed else column for name, column in columns.items()}
+    return dumps({"type": "SampleBatch", **values})
+
+
+def dumps(record):
+    return json.dumps(record, default=lambda array: array.tolist())
+
+
+def save_lines(path, lines):
+    path.write_text("".join(text + "\n" for text in lines))
+    return path
+
+
+def assert_same(found, expected, *, dtypes=False):
+    """The same episodes in the same order, value for value."""
+    found = list(found)
+    assert [len(episode) for episode in found] == [len(episode) for episode in expected]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert ours.has_final_obs == theirs.has_final_obs
+        for name in ("obs", "action", "reward", "terminated", "truncated"):
+            leaves, structure = optree.tree_flatten(getattr(ours, name))
+            wanted_leaves, wanted_structure = optree.tree_flatten(getattr(theirs, name))
+            assert structure == wanted_structure, name
+            for leaf, wanted in zip(leaves, wanted_leaves, strict=True):
+                assert leaf.shape == wanted.shape, name
+                assert not dtypes or leaf.dtype == wanted.dtype, name
+                np.testing.assert_array_equal(leaf, wanted, err_msg=name)
