@@ -130,6 +130,13 @@ bool ChunkStore::being_saved(const Lock& lock) {
   return false;
 }
 
+Blocked ChunkStore::saver_obstacle(const char* waiting_for) {
+  return {waiting_for, [] {  // Only the lock's holder can tell whether the saver is still alive.
+            sleep_seconds(1e-3);
+            return true;
+          }};
+}
+
 void ChunkStore::end_save() { header_->saver.store(0); }
 
 // Takes back what dead processes owned, and what fell free during a save.

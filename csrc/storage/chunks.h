@@ -83,6 +83,7 @@ class ChunkStore {
 
   // Whether a living process is saving.
   bool being_saved(const Lock& lock);
+  static Blocked saver_obstacle(const char* waiting_for);
   void begin_save(const Lock& lock) { header_->saver.store(arena_.owner(lock)); }
   // Needs no lock. The chunks that fell free meanwhile are collected by the next sweep.
   void end_save();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "memory/cpu.h"
+#include "memory/error.h"
 
 namespace replaycore {
 namespace {
@@ -58,6 +59,20 @@ void join(const Byte* __restrict frames, Byte* __restrict value, size_t size, De
 }
 
 }  // namespace
+
+uint32_t pack_fields(std::span<Field> fields) {
+  size_t offset = 0;
+  size_t step_bytes = 0;
+  for (Field& field : fields) {
+    step_bytes += field.bytes;
+    if (!field.is_valid() || step_bytes > kLargestStep) {
+      fail(Fault::kValue, "a step may have at most 1 GiB, and a stack at most ", kLargestStack, " frames");
+    }
+    field.offset = static_cast<uint32_t>(offset);
+    offset += field.record_bytes();
+  }
+  return static_cast<uint32_t>(offset);
+}
 
 bool quantize(const Field& field, std::span<const float> values, Byte* levels) {
   return quantize_values(field, values, levels);

@@ -37,6 +37,9 @@ struct Field {
   }
 };
 
+// Sets each field's offset, and returns where the last one ends.
+uint32_t pack_fields(std::span<Field> fields);
+
 // Rounds to the field's 256 levels. False if any value is NaN or outside its range.
 bool quantize(const Field& field, std::span<const float> values, Byte* levels);
 bool quantize(const Field& field, std::span<const double> values, Byte* levels);

@@ -20,7 +20,7 @@ struct RecordView {
 // Walks forward through the records of a chain.
 class Cursor {
  public:
-  explicit Cursor(const ChunkStore& store) : store_(store) {}
+  explicit Cursor(const ChunkStore& store) : store_(&store) {}
 
   bool open(ChunkId chunk, uint32_t index) {
     index_ = index;
@@ -29,24 +29,24 @@ class Cursor {
   bool advance(size_t records) {
     for (index_ += records; index_ >= records_;) {
       index_ -= records_;
-      if (!enter(store_[chunk_].next.load())) return false;
+      if (!enter((*store_)[chunk_].next.load())) return false;
     }
     return true;
   }
-  RecordView record() const { return {store_[chunk_].first_record() + index_ * stride_, chunk_}; }
+  RecordView record() const { return {(*store_)[chunk_].first_record() + index_ * stride_, chunk_}; }
   size_t stride() const { return stride_; }
 
  private:
   bool enter(ChunkId id) {
     if (id == 0) return false;
-    const Chunk& chunk = store_[id];
+    const Chunk& chunk = (*store_)[id];
     chunk_ = id;
     records_ = chunk.records.load();
     stride_ = chunk.stride.load();
     return records_ * stride_ <= chunk.bytes() - sizeof(Chunk);
   }
 
-  const ChunkStore& store_;
+  const ChunkStore* store_;
   ChunkId chunk_ = 0;
   size_t index_ = 0;
   size_t records_ = 0;

@@ -69,12 +69,7 @@ ChunkId Engine::acquire_chunk(size_t least, size_t wanted) {
   const Lock lock(arena_);
   ChunkId id = store_.acquire(lock, least, wanted);
   if (id != 0) return id;
-  if (store_.being_saved(lock)) {
-    throw Blocked{"a save to finish, since max_bytes allows no growth meanwhile", [] {
-                    sleep_seconds(1e-3);
-                    return true;
-                  }};
-  }
+  if (store_.being_saved(lock)) throw ChunkStore::saver_obstacle("a save to finish, as max_bytes allows no growth");
   for (bool evicted = store_.could_free(lock, least); evicted && id == 0;) {
     evicted = false;
     for (const auto& table : tables_) evicted |= table->evict(lock);

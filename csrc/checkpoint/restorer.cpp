@@ -1,0 +1,101 @@
+#include "checkpoint/restorer.h"
+
+namespace replaycore {
+namespace {
+
+void require(bool holds, const char* what) {
+  if (!holds) fail(Fault::kCorrupt, "the checkpoint has ", what);
+}
+
+// Nobody knows how many keys were handed out after the save, so new ones start at a random point, far above
+// those of a table that was never loaded and well clear of the saved ones.
+uint64_t choose_first_key(std::span<const ItemEntry> items) {
+  constexpr uint64_t kMargin = uint64_t{1} << 48;
+  constexpr uint64_t kClearance = uint64_t{1} << 40;
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    const uint64_t key = kMargin + fresh_entropy() % ((uint64_t{1} << kKeyBits) - 2 * kMargin);
+    const auto is_near = [&](const ItemEntry& item) { return item.key - key + kClearance < 2 * kClearance; };
+    if (std::ranges::none_of(items, is_near)) return key;
+  }
+  fail(Fault::kCorrupt, "the checkpoint has keys scattered over their whole range");
+}
+
+}  // namespace
+
+Restorer::Restorer(Engine& engine, std::vector<ChunkEntry> chunks, uint32_t stride, uint32_t longest_span)
+    : engine_(engine),
+      store_(engine.store()),
+      entries_(std::move(chunks)),
+      ids_(entries_.size()),
+      stride_(stride),
+      longest_span_(longest_span) {
+  for (uint32_t number = 0; number < entries_.size(); ++number) {
+    const ChunkEntry& entry = entries_[number];
+    require(entry.stride > 0 && (stride == 0 || entry.stride == stride), "records of the wrong size");
+    require(entry.bytes() <= kLargestChunk - sizeof(Chunk), "a chunk that is too large");
+    require(entry.continues == 0 || number > 0, "a broken chain of chunks");
+    chain_starts_.push_back(entry.continues != 0 ? chain_starts_.back() : number);
+    require(entry.reach <= number - chain_starts_.back(), "a broken chain of chunks");
+  }
+}
+
+void Restorer::load_chunk(size_t number, const Byte* bytes) {
+  const ChunkEntry& entry = entries_.at(number);
+  require(ids_[number] == 0, "a chunk twice");
+  // At its old size it can be reused like the chunks that writers ask for.
+  const size_t least = sizeof(Chunk) + entry.bytes();
+  const size_t size = std::clamp<size_t>(entry.capacity, least, std::min(4 * least + 4096, kLargestChunk));
+  const Lock lock(engine_.arena());
+  ids_[number] = store_.acquire(lock, size, size);
+  if (ids_[number] == 0) fail(Fault::kMemory, "max_bytes=", engine_.arena().max_bytes(), " is too small for the steps");
+  Chunk& chunk = store_[ids_[number]];
+  chunk.stride.store(entry.stride);
+  chunk.records.store(entry.records);
+  chunk.blob_bytes.store(entry.blob_bytes);
+  if (entry.serial != 0) chunk.serial.store(entry.serial);
+  std::memcpy(chunk.first_record(), bytes, entry.record_bytes());
+  std::memcpy(chunk.end() - entry.blob_bytes, bytes + entry.record_bytes(), entry.blob_bytes);
+}
+
+void Restorer::link_chunks() {
+  require(std::ranges::find(ids_, 0) == ids_.end(), "a chunk missing");
+  for (size_t number = 0; number < entries_.size(); ++number) {
+    Chunk& chunk = store_[ids_[number]];
+    chunk.oldest_needed.store(ids_[number - entries_[number].reach]);
+    if (entries_[number].continues == 0) continue;
+    chunk.previous.store(ids_[number - 1]);
+    store_[ids_[number - 1]].next.store(ids_[number]);
+  }
+}
+
+SavedItem Restorer::convert(const ItemEntry& entry) const {
+  require(entry.last_chunk < entries_.size() && entry.first_chunk <= entry.last_chunk &&
+              chain_starts_[entry.last_chunk] <= entry.first_chunk &&
+              entry.first_record < entries_[entry.first_chunk].records,
+          "an item outside its chunks");
+  const bool is_window = stride_ != 0;
+  require(entry.extent > 0 && entry.extent <= (is_window ? longest_span_ : entries_[entry.last_chunk].blob_bytes),
+          "an item of impossible length");
+  const ChunkRange range{ids_[entry.first_chunk], entry.first_record, ids_[entry.last_chunk]};
+  const Place place{range, is_window ? entry.extent : 0, is_window ? 0 : entry.extent};
+  return {{place, entry.priority, entry.key}, entry.stamp, entry.position, entry.times_sampled};
+}
+
+void Restorer::load_table(size_t table, const TableCounters& counters, std::span<const ItemEntry> items) {
+  link_chunks();
+  std::vector<SavedItem> saved;
+  saved.reserve(items.size());
+  for (const ItemEntry& entry : items) saved.push_back(convert(entry));
+  const Lock lock(engine_.arena());
+  engine_.table(table).restore(lock, counters, saved, choose_first_key(items));
+}
+
+void Restorer::finish() {
+  link_chunks();
+  const Lock lock(engine_.arena());
+  for (const ChunkId id : ids_) store_.release(lock, id);
+  entries_.clear();
+  ids_.clear();
+}
+
+}  // namespace replaycore

@@ -1,0 +1,82 @@
+#include "checkpoint/snapshot.h"
+
+namespace replaycore {
+
+Snapshot::Snapshot(Engine& engine) : store_(engine.store()) {
+  const Lock lock(engine.arena());
+  if (store_.being_saved(lock)) throw ChunkStore::saver_obstacle("another save to finish");
+  for (size_t i = 0; i < engine.table_count(); ++i) {
+    items_.push_back(engine.table(i).save(lock));
+    counters_.push_back(engine.table(i).counters());
+  }
+  store_.for_each([&](ChunkId id, const Chunk& chunk) {
+    if (chunk.pins.load() == 0) return;
+    const ChunkEntry entry{.serial = chunk.owner.load() == 0 ? chunk.serial.load() : 0,
+                           .stride = chunk.stride.load(),
+                           .records = chunk.records.load(),
+                           .blob_bytes = chunk.blob_bytes.load(),
+                           .capacity = static_cast<uint32_t>(chunk.bytes()),
+                           .continues = 0,
+                           .reach = 0};
+    pinned_.push_back({id, chunk.previous.load(), chunk.next.load(), chunk.oldest_needed.load(), entry, 0});
+  });
+  store_.begin_save(lock);
+}
+
+Snapshot::~Snapshot() {
+  if (created_in_ == fork_identity) store_.end_save();
+}
+
+// The chunk's place in `pinned_`, or that list's size.
+size_t Snapshot::find(ChunkId id) const {
+  const auto found = std::ranges::lower_bound(pinned_, id, {}, &Pinned::id);
+  return found != pinned_.end() && found->id == id ? static_cast<size_t>(found - pinned_.begin()) : pinned_.size();
+}
+
+void Snapshot::arrange() {
+  const size_t none = pinned_.size();
+  // A link may be left over from a chunk's earlier life, unless both ends agree on it.
+  const auto are_linked = [&](size_t a, size_t b) {
+    return a != none && b != none && pinned_[a].next == pinned_[b].id && pinned_[b].previous == pinned_[a].id;
+  };
+  for (size_t head = 0; head < none; ++head) {
+    if (are_linked(find(pinned_[head].previous), head)) continue;
+    const auto start = static_cast<uint32_t>(entries_.size());
+    for (size_t at = head;; at = find(pinned_[at].next)) {
+      Pinned& chunk = pinned_[at];
+      chunk.number = static_cast<uint32_t>(entries_.size());
+      ids_.push_back(chunk.id);
+      const size_t oldest = find(chunk.oldest_needed);
+      const uint32_t number = oldest != none ? pinned_[oldest].number : 0;
+      const bool in_chain = number >= start && ids_[number] == chunk.oldest_needed;
+      chunk.entry.continues = static_cast<uint32_t>(at != head);
+      chunk.entry.reach = chunk.number - (in_chain ? number : start);
+      entries_.push_back(chunk.entry);
+      if (!are_linked(at, find(chunk.next))) break;
+    }
+  }
+}
+
+void Snapshot::copy_items(size_t table, size_t first, std::span<ItemEntry> out) const {
+  ChunkId last_id = 0;
+  uint32_t last_number = 0;
+  const auto number_of = [&](ChunkId id) {
+    if (std::exchange(last_id, id) != id) last_number = pinned_.at(find(id)).number;
+    return last_number;
+  };
+  for (ItemEntry& entry : out) {
+    const auto& [item, stamp, slot, times_sampled] = items_.at(table).at(first++);
+    const auto& [range, span, view] = item.place;
+    entry = {item.key,    item.priority,         stamp,      slot, times_sampled, number_of(range.first),
+             range.index, number_of(range.last), span + view};
+  }
+}
+
+void Snapshot::copy_chunk(size_t number, Byte* out) const {
+  const ChunkEntry& entry = entries_.at(number);
+  Chunk& chunk = store_[ids_[number]];
+  racy_copy(out, chunk.first_record(), entry.record_bytes());
+  racy_copy(out + entry.record_bytes(), chunk.end() - entry.blob_bytes, entry.blob_bytes);
+}
+
+}  // namespace replaycore

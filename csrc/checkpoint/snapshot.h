@@ -1,0 +1,46 @@
+// An engine's items at one instant. While it lives no chunk is reused, so their steps can be copied out at
+// leisure while writers go on. One engine has one Snapshot at a time. Used by one thread at a time.
+#pragma once
+
+#include "checkpoint/entries.h"
+#include "table/engine.h"
+
+namespace replaycore {
+
+class Snapshot {
+ public:
+  // Holds the lock only to copy the index. Throws Blocked while another save is under way.
+  explicit Snapshot(Engine& engine);
+  ~Snapshot();
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
+
+  // Call once, before the rest.
+  void arrange();
+  const std::vector<ChunkEntry>& chunks() const { return entries_; }
+  const TableCounters& counters(size_t table) const { return counters_.at(table); }
+  size_t item_count(size_t table) const { return items_.at(table).size(); }
+  // Writes a table's items from `first` on, as many as `out` takes.
+  void copy_items(size_t table, size_t first, std::span<ItemEntry> out) const;
+  // Writes a chunk's records and then its blobs.
+  void copy_chunk(size_t number, Byte* out) const;
+
+ private:
+  struct Pinned {
+    ChunkId id, previous, next, oldest_needed;
+    ChunkEntry entry;
+    uint32_t number;
+  };
+
+  size_t find(ChunkId id) const;
+
+  ChunkStore& store_;
+  const uint64_t created_in_ = fork_identity;
+  std::vector<TableCounters> counters_;
+  std::vector<std::vector<SavedItem>> items_;
+  std::vector<Pinned> pinned_;  // by id
+  std::vector<ChunkId> ids_;    // by number
+  std::vector<ChunkEntry> entries_;
+};
+
+}  // namespace replaycore

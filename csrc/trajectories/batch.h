@@ -1,0 +1,61 @@
+// Collects trajectories, whose structure and lengths are known only once they are drawn. Each column's steps
+// lie end to end. It keeps its rows between calls, so a timeout loses nothing.
+#pragma once
+
+#include <functional>
+
+#include "memory/block.h"
+#include "storage/reader.h"
+#include "table/sink.h"
+#include "trajectories/view.h"
+
+namespace replaycore {
+
+class TrajectoryBatch final : public RowSink {
+ public:
+  struct Column {
+    Block values;
+    size_t step_bytes = 0;
+    std::vector<size_t> ends;  // in steps, for each row
+    size_t length(size_t row) const { return ends[row] - (row == 0 ? 0 : ends[row - 1]); }
+  };
+
+  TrajectoryBatch(const ChunkStore& store, size_t capacity, bool allows_ragged);
+
+  size_t stage(const Slots& slots, std::span<Candidate> candidates) override;
+
+  size_t capacity() const { return keys_.size(); }
+  // These three describe the rows so far, of which there must be some.
+  uint32_t schema() const { return schema_; }
+  std::vector<Column>& columns() { return columns_; }
+  // Makes a column's rows equally long, with zeros, and returns that length.
+  size_t pad(Column& column) const;
+
+ private:
+  struct Part {
+    ViewColumn column;
+    const Byte* listed;  // inside `view_`
+  };
+
+  bool load_view(const Slots& slots, Candidate& candidate, ChunkId chunk);
+  void parse_view();
+  void check_fits(size_t row);
+  bool copy_part(const Part& part, const Cursor& first, Column& column, size_t row);
+
+  const ChunkStore& store_;
+  ValueReader reader_;
+  bool allows_ragged_;
+  std::vector<uint64_t> keys_;
+  std::vector<double> probabilities_, priorities_;
+  std::vector<int64_t> table_sizes_;
+  std::vector<int32_t> times_sampled_;
+  std::vector<Column> columns_;
+  uint32_t schema_ = 0;
+  // The last view that was confirmed, and what it says:
+  std::vector<Byte> view_, incoming_;
+  uint32_t view_schema_ = 0;
+  std::vector<Part> parts_;
+  bool view_fits_ = false;
+};
+
+}  // namespace replaycore

@@ -1,0 +1,238 @@
+#include "trajectories/writer.h"
+
+#include "table/chunk_plan.h"
+
+namespace replaycore {
+namespace {
+
+template <class T>
+void append_bytes(std::vector<Byte>& out, const T& value) {
+  const auto* bytes = reinterpret_cast<const Byte*>(&value);
+  out.insert(out.end(), bytes, bytes + sizeof value);
+}
+
+}  // namespace
+
+TrajectoryWriter::TrajectoryWriter(Engine& engine, size_t keep_alive)
+    : engine_(engine),
+      log_(engine),
+      default_keep_alive_(keep_alive),
+      longest_keep_alive_(keep_alive),
+      outboxes_(engine.table_count()) {
+  log_.set_fields({}, 0);
+  update_plan();
+}
+
+void TrajectoryWriter::update_plan() {
+  ChunkDemand demand{0, longest_item_ + 1, 1, engine_.arena().max_bytes(), true, false};
+  for (size_t i = 0; i < engine_.table_count(); ++i) {
+    const TableOptions& options = engine_.table(i).options();
+    demand.stored_steps = std::max<size_t>(demand.stored_steps, options.max_size);
+    demand.leaves_in_order &= options.leaves_in_order();
+  }
+  demand.is_compressed = std::ranges::any_of(fields_, [](const Field& field) { return field.has(Field::kCompressed); });
+  log_.set_plan(plan_chunks(demand));
+}
+
+size_t TrajectoryWriter::add_columns(std::span<const Field> fields) {
+  std::vector<Field> all = fields_;
+  all.insert(all.end(), fields.begin(), fields.end());
+  const uint32_t stride = pack_fields(all);
+  fields_ = std::move(all);
+  log_.set_fields(fields_, stride);
+  columns_.resize(fields_.size(), {std::deque<uint64_t>(step_is_open_ ? 1 : 0), default_keep_alive_});
+  update_plan();
+  return fields_.size() - fields.size();
+}
+
+void TrajectoryWriter::set_keep_alive(size_t column, size_t steps) {
+  Column& target = columns_.at(column);
+  target.keep_alive = steps;
+  while (target.records.size() > steps) target.records.pop_front();
+  longest_keep_alive_ = std::max(longest_keep_alive_, steps);
+}
+
+void TrajectoryWriter::write_step(std::span<const Value> values, bool new_record) {
+  const StepLog::Mark mark = log_.mark();
+  try {
+    if (new_record) log_.add_record();
+    for (const Value& value : values) log_.write(value.column, value.bytes);
+  } catch (...) {
+    log_.rewind(mark, 0);
+    throw;
+  }
+}
+
+void TrajectoryWriter::append(std::span<const Value> values, bool partial) {
+  if (created_in_ != fork_identity) fail(Fault::kState, "append: this writer belongs to the parent process; make a new one");
+  const bool new_record = !step_is_open_ || !log_.newest_is_open();
+  write_step(values, new_record);
+  if (new_record) records_.push_back(log_.newest());
+  const uint64_t record = first_record_ + records_.size() - 1;
+  if (!step_is_open_) {
+    ++end_step_;
+    for (Column& column : columns_) {
+      if (column.records.size() == column.keep_alive) column.records.pop_front();
+      column.records.push_back(0);
+    }
+    if (step_records_.size() == longest_keep_alive_) step_records_.pop_front();
+    step_records_.push_back(record);
+    for (; first_record_ < step_records_.front(); ++first_record_) records_.pop_front();
+  }
+  for (const Value& value : values) columns_[value.column].records.back() = record;
+  step_is_open_ = partial;
+  if (partial) return;
+  ++episode_steps_;
+  if (values.size() == columns_.size()) return;
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    if (columns_[i].records.back() == 0) log_.skip(i);
+  }
+}
+
+// Zero unless the reference is present.
+uint64_t TrajectoryWriter::record_of(size_t column, int64_t step) const {
+  const std::deque<uint64_t>& records = columns_[column].records;
+  const auto age = static_cast<uint64_t>(end_step_ - 1 - step);
+  return age < records.size() ? records[records.size() - 1 - age] : 0;
+}
+
+TrajectoryWriter::Reference TrajectoryWriter::reference(size_t column, int64_t step) const {
+  if (record_of(column, step) != 0) return Reference::kPresent;
+  const bool expired = step < first_step_ || static_cast<uint64_t>(end_step_ - step) > columns_[column].keep_alive;
+  return expired ? Reference::kExpired : Reference::kMissing;
+}
+
+void TrajectoryWriter::read(const Selection& selection, Byte* out) {
+  const Field& layout = fields_[selection.column];
+  ValueReader reader(engine_.store());
+  for (size_t i = 0; i < selection.count; ++i, out += layout.sampled_bytes()) {
+    const Record& record = records_[record_of(selection.column, selection.step(i)) - first_record_];
+    if (!reader.read(layout, {record.bytes, record.chunk}, out)) fail(Fault::kCorrupt, "a stored step is damaged");
+  }
+}
+
+// Fills `view_`, and returns the number of the item's first record.
+uint64_t TrajectoryWriter::build_view(uint32_t schema, std::span<const Selection> columns) {
+  uint64_t first = UINT64_MAX;
+  uint64_t last = 0;
+  for (const Selection& selection : columns) {
+    for (size_t i = 0; i < selection.count; ++i) {
+      const uint64_t record = record_of(selection.column, selection.step(i));
+      first = std::min(first, record);
+      last = std::max(last, record);
+    }
+  }
+  view_.resize(sizeof(ViewHeader));
+  for (const Selection& selection : columns) {
+    const auto record = [&](size_t i) {
+      return static_cast<uint32_t>(record_of(selection.column, selection.step(i)) - first);
+    };
+    ViewColumn column{fields_[selection.column], static_cast<uint32_t>(selection.count), record(0), 0, 0};
+    if (selection.count > 1) column.step = record(1) - column.start;
+    for (size_t i = 1; i < selection.count; ++i) {
+      column.listed |= static_cast<uint32_t>(record(i) != column.start + i * uint64_t{column.step});
+    }
+    append_bytes(view_, column);
+    for (size_t i = 0; column.listed != 0 && i < selection.count; ++i) append_bytes(view_, record(i));
+  }
+  if (view_.size() > kLargestView || last - first > kLongestSpan) {
+    fail(Fault::kValue, "create_item: an item may span at most ", kLongestSpan, " steps");
+  }
+  const ViewHeader header{static_cast<uint32_t>(view_.size()), schema};
+  std::memcpy(view_.data(), &header, sizeof header);
+  if (last - first >= 2 * longest_item_) {  // In doublings, so that chunks come in few sizes.
+    longest_item_ = last - first;
+    update_plan();
+  }
+  return first;
+}
+
+uint64_t TrajectoryWriter::create_item(size_t table, double priority, uint32_t schema,
+                                       std::span<const Selection> columns) {
+  if (created_in_ != fork_identity) {
+    fail(Fault::kState, "create_item: this writer belongs to the parent process; make a new one");
+  }
+  Table& target = engine_.table(table);
+  target.check_priorities("create_item", {&priority, 1});
+  if (pending_count_ >= kMostPendingItems) send();
+  if (pending_count_ >= kMostPendingItems) {
+    fail(Fault::kState, "create_item: ", kMostPendingItems,
+         " items are already waiting for a rate limiter; call flush() to wait for it");
+  }
+  const Record first = records_[build_view(schema, columns) - first_record_];
+  Outbox& outbox = outboxes_[table];
+  if (!log_.is_current(outbox.last_view_blob) || outbox.last_view != view_) {
+    outbox.last_view_blob = log_.add_blob(view_);
+    outbox.last_view = view_;
+  }
+  const Place place{{first.chunk, first.index, log_.current()}, 0, outbox.last_view_blob.distance};
+  outbox.items.push_back({{place, priority, target.allocate_key()}, first});
+  ++pending_count_;
+  return outbox.items.back().item.key;
+}
+
+const Record& TrajectoryWriter::oldest_needed() const {
+  const Record* oldest = records_.empty() ? &log_.newest() : &records_.front();
+  for (size_t i = 0; pending_count_ > 0 && i < outboxes_.size(); ++i) {
+    for (const Pending& pending : outboxes_[i].items) {
+      if (pending.first.chunk_number < oldest->chunk_number) oldest = &pending.first;
+    }
+  }
+  return *oldest;
+}
+
+void TrajectoryWriter::send() {
+  if (created_in_ != fork_identity) fail(Fault::kState, "this writer belongs to the parent process; make a new one");
+  const auto can_send = [&](size_t table) {
+    return !outboxes_[table].items.empty() && engine_.table(table).can_insert(1);
+  };
+  size_t table = 0;
+  while (table < outboxes_.size() && !can_send(table)) ++table;
+  // Chunks are let go only when no item waits, or some left, which bounds the time spent looking.
+  if (table == outboxes_.size() && (pending_count_ > 0 || !log_.holds_before(oldest_needed()))) return;
+  const size_t first_table = table;
+  {
+    const Lock lock(engine_.arena());
+    for (; table < outboxes_.size(); ++table) {
+      for (std::deque<Pending>& items = outboxes_[table].items; can_send(table); items.pop_front(), --pending_count_) {
+        engine_.table(table).insert(lock, {&items.front().item, 1});
+        engine_.table(table).raise_default_priority(lock, items.front().item.priority);
+      }
+    }
+    const Record& front = records_.empty() ? log_.newest() : records_.front();
+    if (log_.holds_before(front) && (pending_count_ < 64 || pending_count_ % 64 == 0)) {
+      const Record& oldest = oldest_needed();
+      log_.release_before(lock, oldest);
+    }
+  }
+  for (table = first_table; table < outboxes_.size(); ++table) engine_.table(table).announce();
+}
+
+void TrajectoryWriter::flush(size_t most_pending) {
+  send();
+  if (pending_count_ <= most_pending) return;
+  const auto waiting = std::ranges::find_if(outboxes_, [](const Outbox& outbox) { return !outbox.items.empty(); });
+  Blocked blocked = engine_.table(static_cast<size_t>(waiting - outboxes_.begin())).insert_obstacle(1);
+  std::vector<const Table*> tables;
+  for (size_t i = 0; i < outboxes_.size(); ++i) {
+    if (!outboxes_[i].items.empty()) tables.push_back(&engine_.table(i));
+  }
+  blocked.ready = [tables] { return std::ranges::any_of(tables, [](const Table* table) { return table->can_insert(1); }); };
+  throw blocked;
+}
+
+void TrajectoryWriter::end_episode(bool clear_history) {
+  step_is_open_ = false;
+  episode_steps_ = 0;
+  if (!clear_history) return;
+  first_step_ = end_step_;
+  first_record_ += records_.size();
+  records_.clear();
+  step_records_.clear();
+  for (size_t i = 0; i < columns_.size(); ++i) {
+    columns_[i].records.clear();
+    log_.skip(i);
+  }
+}
+
+}  // namespace replaycore

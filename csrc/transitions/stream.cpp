@@ -1,0 +1,164 @@
+#include "transitions/stream.h"
+
+namespace replaycore {
+namespace {
+
+template <class T>
+void append(std::string& out, const T& value) {
+  out.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+void require(bool holds) {
+  if (!holds) fail(Fault::kCorrupt, "the checkpoint has a damaged open run");
+}
+
+const Byte* take_bytes(std::string_view& in, size_t bytes) {
+  require(bytes <= in.size());
+  const char* start = in.data();
+  in.remove_prefix(bytes);
+  return reinterpret_cast<const Byte*>(start);
+}
+
+template <class T>
+T take(std::string_view& in) {
+  return racy_load<T>(take_bytes(in, sizeof(T)));
+}
+
+}  // namespace
+
+Stream::Stream(ChunkSource& source, const TransitionLayout& layout)
+    : store_(source.store()), layout_(layout), log_(source) {
+  log_.set_fields(layout.fields, layout.stride);
+}
+
+void Stream::begin(const ChunkPlan& plan, uint64_t clears) {
+  if (std::exchange(clears_, clears) != clears) {
+    run_.open = false;
+    run_.first_window = windows_.size();
+  }
+  log_.set_plan(plan);
+  run_before_ = run_;
+  windows_before_ = windows_.size();
+  mark_ = log_.mark();
+}
+
+bool Stream::continues(const Steps& steps, size_t row) {
+  if (!run_.open) return false;
+  for (size_t i = 0; i < layout_.obs_count; ++i) {
+    if (!log_.holds(i, steps.values[i] + row * layout_.fields[i].bytes)) return false;
+  }
+  return true;
+}
+
+void Stream::write_observation(const Byte* const* leaves, size_t row) {
+  log_.add_record();
+  for (size_t i = 0; i < layout_.obs_count; ++i) log_.write(i, leaves[i] + row * layout_.fields[i].bytes);
+}
+
+bool Stream::add(const Steps& steps, size_t row, double priority, std::vector<NewItem>& completed) {
+  if (!continues(steps, row)) {
+    run_.one_step_runs += static_cast<uint64_t>(run_.open && run_.steps == 1);
+    close(completed);
+    write_observation(steps.values, row);
+    run_ = {true, 0, 0, run_.first_window, run_.runs + 1, run_.one_step_runs};
+  }
+  const Record record = log_.newest();
+  const size_t field_count = layout_.fields.size();
+  for (size_t i = layout_.obs_count; i < field_count; ++i) {
+    log_.write(i, steps.values[i] + row * layout_.fields[i].bytes);
+  }
+  Outcome outcome{0, steps.terminated[row], steps.truncated[row], static_cast<Byte>(run_.steps == 0), 0};
+  std::memcpy(&outcome.reward, steps.reward + row * sizeof(float), sizeof(float));
+  racy_copy(record.bytes + layout_.outcome_offset, &outcome, sizeof outcome);
+  write_observation(steps.values + field_count, row);
+
+  const Windows& windows = layout_.windows;
+  const bool starts_item = windows.period == 1 || run_.steps % windows.period == 0;
+  if (starts_item) windows_.push_back({record, run_.steps, priority});
+  ++run_.steps;
+  if (has_windows() && run_.steps - windows_[run_.first_window].step == windows.length) complete_window(completed);
+  if (outcome.terminated != 0 || outcome.truncated != 0) close(completed);
+  return starts_item;
+}
+
+void Stream::complete_window(std::vector<NewItem>& completed) {
+  const Window& window = windows_[run_.first_window++];
+  const ChunkRange range{window.first.chunk, window.first.index, log_.current()};
+  completed.push_back({{range, static_cast<uint32_t>(run_.steps - window.step), 0}, window.priority, 0});
+  run_.covered = run_.steps;
+}
+
+void Stream::close(std::vector<NewItem>& completed) {
+  // Every step gets its transition, but sequences stop with the first that reaches the end.
+  while (has_windows() && (!layout_.windows.sequences || run_.covered < run_.steps)) complete_window(completed);
+  run_.first_window = windows_.size();
+  run_.open = false;
+}
+
+void Stream::commit(const Lock& lock) {
+  if (2 * run_.first_window >= windows_.size()) {
+    windows_.erase(windows_.begin(), windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
+  }
+  const Record& oldest = has_windows() ? windows_[run_.first_window].first : log_.newest();
+  if (log_.holds_before(oldest)) log_.release_before(lock, oldest);
+}
+
+void Stream::rollback() {
+  run_ = run_before_;
+  windows_.resize(windows_before_);
+  log_.rewind(mark_, run_.open ? layout_.obs_count : 0);
+}
+
+std::string Stream::save(uint64_t clears) const {
+  std::string out;
+  if (!run_.open || clears != clears_) return out;
+  append(out, run_.steps);
+  append(out, run_.covered);
+  append(out, uint64_t{windows_.size() - run_.first_window});
+  for (size_t i = run_.first_window; i < windows_.size(); ++i) append(out, windows_[i].priority);
+
+  const Window first = has_windows() ? windows_[run_.first_window] : Window{log_.newest(), run_.steps, 0};
+  Cursor cursor(store_);
+  ValueReader reader(store_);
+  require(cursor.open(first.first.chunk, first.first.index));
+  for (uint64_t step = first.step;; ++step) {
+    const bool is_last = step == run_.steps;
+    for (size_t i = 0; i < (is_last ? layout_.obs_count : layout_.fields.size()); ++i) {
+      const size_t at = out.size();
+      out.resize(at + layout_.fields[i].bytes);
+      reader.start();
+      require(reader.read_stored(layout_.fields[i], cursor.record(), reinterpret_cast<Byte*>(out.data()) + at));
+    }
+    if (is_last) return out;
+    append(out, racy_load<Outcome>(cursor.record().bytes + layout_.outcome_offset));
+    require(cursor.advance(1));
+  }
+}
+
+void Stream::restore(std::string_view saved, const std::function<void(double)>& check_priority) {
+  const auto steps = take<uint64_t>(saved);
+  const auto covered = take<uint64_t>(saved);
+  const auto count = take<uint64_t>(saved);
+  const Windows& windows = layout_.windows;
+  require(steps > 0 && steps < uint64_t{1} << 62 && count <= windows.length && covered <= steps);
+  const uint64_t started = (steps + windows.period - 1) / windows.period;
+  require(count <= started);
+  const uint64_t first = count == 0 ? steps : (started - count) * windows.period;
+  require(steps - first < windows.length);
+  const Byte* priorities = take_bytes(saved, count * sizeof(double));
+  for (uint64_t step = first; step <= steps; ++step) {
+    const Record record = log_.add_record();
+    for (size_t i = 0; i < (step == steps ? layout_.obs_count : layout_.fields.size()); ++i) {
+      log_.write(i, take_bytes(saved, layout_.fields[i].bytes));
+    }
+    if (step == steps) break;
+    racy_copy(record.bytes + layout_.outcome_offset, take_bytes(saved, sizeof(Outcome)), sizeof(Outcome));
+    if (step % windows.period != 0) continue;
+    windows_.push_back({record, step, racy_load<double>(priorities + windows_.size() * sizeof(double))});
+    check_priority(windows_.back().priority);
+  }
+  require(saved.empty());
+  run_ = {true, steps, covered, 0, 1, 0};
+}
+
+}  // namespace replaycore

@@ -1,0 +1,66 @@
+// One stream of steps, and the windows that it has begun. Used by one thread at a time.
+//
+// Changes come in transactions: begin(), then any adds and closes, then commit() once their items are in the
+// table, or rollback().
+#pragma once
+
+#include <string>
+
+#include "storage/step_log.h"
+#include "transitions/layout.h"
+
+namespace replaycore {
+
+class Stream {
+ public:
+  Stream(ChunkSource& source, const TransitionLayout& layout);
+
+  void begin(const ChunkPlan& plan, uint64_t clears);
+  // These two append the items that they complete. add() returns whether an item starts at this step.
+  bool add(const Steps& steps, size_t row, double priority, std::vector<NewItem>& completed);
+  void close(std::vector<NewItem>& completed);
+  void commit(const Lock& lock);
+  void rollback();
+
+  // Whether this row's `obs` is the `next_obs` of the last step.
+  bool continues(const Steps& steps, size_t row);
+  // Whether most runs so far were broken off after one step.
+  bool looks_interleaved() const { return run_.runs >= 32 && 2 * run_.one_step_runs > run_.runs; }
+
+  // The open run, in the form that docs/checkpoints.md describes; empty if there is none.
+  std::string save(uint64_t clears) const;
+  // Within a transaction, on a new stream.
+  void restore(std::string_view saved, const std::function<void(double)>& check_priority);
+
+ private:
+  struct Window {
+    Record first;
+    uint64_t step;
+    double priority;
+  };
+  struct Run {
+    bool open = false;
+    uint64_t steps = 0;
+    uint64_t covered = 0;     // steps up to the end of the last complete window
+    size_t first_window = 0;  // Those before it in `windows_` are complete.
+    uint64_t runs = 0;
+    uint64_t one_step_runs = 0;
+  };
+
+  void write_observation(const Byte* const* leaves, size_t row);
+  void complete_window(std::vector<NewItem>& completed);
+  bool has_windows() const { return run_.first_window < windows_.size(); }
+
+  const ChunkStore& store_;
+  const TransitionLayout& layout_;
+  StepLog log_;
+  std::vector<Window> windows_;
+  Run run_;
+  uint64_t clears_ = 0;
+  // As of begin():
+  Run run_before_;
+  size_t windows_before_ = 0;
+  StepLog::Mark mark_;
+};
+
+}  // namespace replaycore
