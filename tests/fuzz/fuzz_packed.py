@@ -49,7 +49,7 @@ def _edited(rng, items, replacement):
 
 
 def _case(rng):
-    """Damage at one of the four layers. Whole instructions reach deepest, since the rest stays well formed."""
+    """Damage at one of four layers. Whole instructions reach deepest, since the rest stays well formed."""
     layer = rng.choices(["instructions", "pickle", "frame", "text"], [5, 3, 1, 1])[0]
     program = rng.choice(_PROGRAMS)
     if layer == "instructions":

@@ -175,7 +175,7 @@ SAVED = {
     "byte-order mark": codecs.BOM_UTF8 + TEXT.encode(),
     "marks from joined files": "".join(f"\ufeff{text}\n" for text in LINES).encode(),
     "CRLF": TEXT.replace("\n", "\r\n").encode(),
-    "CR": TEXT.replace("\n", "\r").encode(),
+    "CR after long lines": TEXT.replace("\n", " " * 300_000 + "\r").encode(),
     "blank lines": ("\n" + TEXT.replace("\n", "\n\n \t\n")).encode(),
     "no last newline": TEXT.rstrip().encode(),
     "UTF-16": TEXT.encode("utf-16"),

@@ -1,5 +1,6 @@
 """RLlib's own writers and readers. None of this starts Ray, which would listen on every interface."""
 
+import os
 import types
 from dataclasses import replace
 
@@ -10,10 +11,11 @@ import pytest
 from offline.samples import assert_same, make_episodes, rows, split, table
 from replaycore.offline import Episode, read, write
 
+os.environ.update(RAY_ENABLE_AUTO_CONNECT="0", RAY_USAGE_STATS_ENABLED="0")
 pytest.importorskip("ray.rllib")
 pytest.importorskip("torch")
 
-from ray.data._internal.delegating_block_builder import DelegatingBlockBuilder
+from ray.data._internal.arrow_block import ArrowBlockBuilder
 from ray.data.block import BlockAccessor
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.algorithms.ppo import PPOConfig
@@ -32,12 +34,10 @@ def save_json(folder, batches, **options):
 
 
 def save_parquet(folder, samples):
-    """What `ray.data.from_items(samples).write_parquet(folder)` does on each worker."""
+    """Converts rows as `ray.data.from_items` does, which itself needs a cluster."""
     for start in range(0, len(samples), 4):
-        builder = DelegatingBlockBuilder()
-        for sample in samples[start : start + 4]:
-            builder.add(sample)
-        pq.write_table(BlockAccessor.for_block(builder.build()).to_arrow(), folder / f"{start}.parquet")
+        columns = {name: [sample[name] for sample in samples[start : start + 4]] for name in samples[0]}
+        pq.write_table(ArrowBlockBuilder._table_from_pydict(columns), folder / f"{start}.parquet")
 
 
 def assert_equal_columns(found, expected):
@@ -65,11 +65,13 @@ def test_we_read_its_multi_agent_json(tmp_path):
 
 
 @pytest.mark.parametrize("packed", [[], ["obs", "new_obs"]])
-@pytest.mark.parametrize("kind", ["vector", "image", "dict"])
+@pytest.mark.parametrize("kind", ["vector", "image", "dict", "tuple"])
 def test_we_read_its_parquet(tmp_path, kind, packed):
     def shaped(obs):
         image = np.repeat(obs[:, None], 2, axis=1)
-        return {"vector": obs, "image": image, "dict": {"arm": obs, "eye": image}}[kind]
+        return {"vector": obs, "image": image, "dict": {"arm": obs, "eye": image}, "tuple": (obs, image)}[
+            kind
+        ]
 
     episodes = [replace(episode, obs=shaped(episode.obs)) for episode in make_episodes()]
     runner = types.SimpleNamespace(_samples=[], output_compress_columns=packed)

@@ -1,13 +1,14 @@
 """Files of whole columns: .npz, D4RL and d3rlpy HDF5, and Parquet."""
 
 import dataclasses
+import pickle
 
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from offline.samples import assert_same, make_episodes, pack, split, table, without
+from offline.samples import assert_same, make_episodes, pack, rows, split, table, without
 from replaycore.offline import _limits, read
 
 EPISODES = make_episodes()
@@ -152,12 +153,27 @@ def test_parquet_episodes_cross_files(tmp_path, packs_cells):
     assert_same(read(tmp_path), EPISODES, dtypes=True)
 
 
-def test_a_parquet_tensor_takes_its_shape_from_the_field(tmp_path):
+@pytest.mark.parametrize("shape", [b"[3, 1]", pickle.dumps((3, 1))], ids=["JSON", "pickle"])
+def test_a_parquet_tensor_takes_its_shape_from_the_field(tmp_path, shape):
     columns = pq.read_table(save_parquet(tmp_path / "data.parquet", without(TABLE, "new_obs")))
-    metadata = {"ARROW:extension:name": "ray.data.arrow_tensor", "ARROW:extension:metadata": "[3, 1]"}
+    metadata = {"ARROW:extension:name": "ray.data.arrow_tensor", "ARROW:extension:metadata": shape}
     columns = columns.set_column(1, columns.field("obs").with_metadata(metadata), columns["obs"])
     pq.write_table(columns, tmp_path / "data.parquet")
     assert next(read(tmp_path)).obs.shape == (6, 3, 1)
+
+
+def test_cells_that_ray_pickled(tmp_path):
+    episodes = make_episodes(nested=True)
+    columns = table(episodes)
+    cells = {
+        name: [pickle.dumps(rows(columns[name], i)) for i in range(15)]
+        for name in ("obs", "new_obs", "actions")
+    }
+    plain = pq.read_table(save_parquet(tmp_path / "data.parquet", {**columns, **cells}))
+    mark = {"ARROW:extension:name": "ray.data.arrow_pickled_object"}
+    schema = pa.schema(field.with_metadata(mark) if field.name in cells else field for field in plain.schema)
+    pq.write_table(plain.cast(schema), tmp_path / "data.parquet")
+    assert_same(read(tmp_path), episodes, dtypes=True)
 
 
 def test_a_broken_parquet_row_is_named_or_skipped(tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from replaycore._extras import require
-from replaycore.offline import _limits
+from replaycore.offline import _limits, _packed, _pickle
 from replaycore.offline._nest import Array
 
 
@@ -23,6 +23,9 @@ def to_column(array: Any, field: Any, depth: int = 0) -> Any:
     shape = _declared_shape(field)
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
+    if _extension_name(field) == "ray.data.arrow_pickled_object":
+        # Ray pickles what Arrow cannot hold, such as a dict with an image. We read it as a packed value.
+        return [_packed.pack_pickle(cell) if type(cell) is bytes else cell for cell in array.to_pylist()]
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_struct(array.type) and not array.null_count:
@@ -60,6 +63,12 @@ def _numbers(array: Any) -> Array | None:
     return np.asarray(array.to_numpy(zero_copy_only=False)).reshape(shape)
 
 
+def _extension_name(field: Any) -> str:
+    """Arrow leaves the name in the metadata unless the type is registered in this process."""
+    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    return str(getattr(field.type, "extension_name", stored))
+
+
 def _declared_shape(field: Any) -> list[int] | None:
     """The shape of a flattened tensor, from Ray's or Arrow's extension type or Minari's field metadata."""
     metadata = field.metadata or {}
@@ -67,13 +76,11 @@ def _declared_shape(field: Any) -> list[int] | None:
     try:
         if b"shape" in metadata:
             shape = json.loads(b"[" + metadata[b"shape"] + b"]")
-        elif metadata.get(b"ARROW:extension:name", b"").startswith(b"ray.data.arrow_tensor"):
-            shape = json.loads(metadata.get(b"ARROW:extension:metadata", b""))
-    except (ValueError, RecursionError):
-        raise ValueError(
-            f"column {field.name!r}: its tensor shape is not JSON. Ray 2.49 to 2.54 pickled it, and pickles "
-            "could run code. Rewrite the file with another version of Ray"
-        ) from None
+        elif shape is None and _extension_name(field).startswith("ray.data.arrow_tensor"):
+            stored = metadata.get(b"ARROW:extension:metadata", b"")  # Ray 2.49 to 2.54 pickled it.
+            shape = _pickle.loads(stored, 0)[0] if stored.startswith(b"\x80") else json.loads(stored)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"column {field.name!r}: its tensor shape cannot be read: {error}") from None
     is_shape = isinstance(shape, (list, tuple)) and all(
         type(length) is int and length >= 0 for length in shape
     )

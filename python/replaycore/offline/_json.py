@@ -101,7 +101,7 @@ def _as_batch(table: dict[str, Any], scan: Scan) -> tuple[int, list[bool] | None
 
 
 def _restore_tuples(table: dict[str, Any], policy: str | None, scan: Scan) -> dict[str, Any]:
-    """A Tuple space is a list of columns. Only its length, or earlier records, tell it from a list of steps."""
+    """A Tuple space is a list of columns. Its length, or earlier records, tell it from a list of steps."""
     names, scalars = scan.roles(tuple(table)).names, _scalar_column(table, scan)
     obs, action = scan.first_form(policy)
     for role, form in (("obs", obs), ("next_obs", obs), ("action", action)):

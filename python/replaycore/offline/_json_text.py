@@ -48,7 +48,8 @@ def _explained(error: Exception) -> ValueError:
     if isinstance(error, RecursionError):
         return ValueError(f"nested more than {_limits.NESTING} levels deep")
     if isinstance(error, json.JSONDecodeError):
-        return ValueError(f"not valid JSON at column {error.colno}: {error.msg}")
+        found = error.doc[error.pos : error.pos + 20].strip()
+        return ValueError(f"not valid JSON at column {error.colno}: {error.msg}; found {found!r}")
     return ValueError(f"not valid JSON: {error}")
 
 
@@ -76,10 +77,8 @@ def records(stream: io.BufferedReader) -> Iterator[tuple[int, int, Any]]:
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes | ValueError]]:
     """Yields the lines that are not blank, as UTF-8."""
     read_line: Callable[[int], bytes] = stream.readline
-    head = stream.peek(1 << 16)
-    is_utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # PowerShell's `>` writes this.
-    if is_utf16 or (b"\r" in head.rstrip(b"\r") and b"\n" not in head):
-        read_line = _recoding(stream, "utf-16" if is_utf16 else "utf-8")
+    if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell's `>` writes
+        read_line = _from_utf16(stream)
     for number in itertools.count(1):
         try:
             line = read_line(_limits.LINE_BYTES + 1)
@@ -94,12 +93,18 @@ def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes | ValueError]
             yield number, ValueError(f"the line is longer than {_limits.size(_limits.LINE_BYTES)}")
             while not is_whole and (rest := read_line(1 << 20)):
                 is_whole = rest.endswith(b"\n")
-        elif line[0] == ord("{") or line.removeprefix(codecs.BOM_UTF8).strip(_BLANK):
+        elif number == 1 and not line.endswith(b"\n"):  # Any line ends are bare carriage returns.
+            yield from (part for part in enumerate(line.split(b"\r"), 1) if not _is_blank(part[1]))
+        elif not _is_blank(line):
             yield number, line
 
 
-def _recoding(stream: IO[bytes], encoding: str) -> Callable[[int], bytes]:
-    text = io.TextIOWrapper(stream, encoding, errors="replace")
+def _is_blank(line: bytes) -> bool:
+    return not (line.startswith(b"{") or line.removeprefix(codecs.BOM_UTF8).strip(_BLANK))
+
+
+def _from_utf16(stream: IO[bytes]) -> Callable[[int], bytes]:
+    text = io.TextIOWrapper(stream, "utf-16", errors="replace")
     return lambda limit: text.readline(limit).encode()
 
 

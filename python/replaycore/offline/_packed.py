@@ -24,7 +24,11 @@ def is_packed(value: Any) -> bool:
 
 
 def pack(value: Any) -> str:
-    return base64.b64encode(_lz4().compress(pickle.dumps(value, protocol=5))).decode("ascii")
+    return pack_pickle(pickle.dumps(value, protocol=5))
+
+
+def pack_pickle(data: bytes) -> str:
+    return base64.b64encode(_lz4().compress(data)).decode("ascii")
 
 
 class Unpacker:
