@@ -19,7 +19,9 @@ FILES = {
     "one step a line": (10_000, 1, (17,), True),
     "packed images": (2_000, EPISODE_STEPS, (84, 84, 4), True),
 }
-READ, LARGE = f"{OURS}, read", f"{OURS}, ten times the size"
+CALLS = ("load", "read")  # One keeps the steps in memory, and the other streams them.
+MEASURES = [f"{call} {name}" for call in CALLS for name in FILES]
+LARGE = f"{OURS}, ten times the size"
 
 
 def _episode(rng, number, shape):
@@ -76,11 +78,19 @@ def _read(path):
     return sum(map(len, offline.read(path)))
 
 
-def _rllib(path):
+def _rllib_batches(path):
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # The reader needs no cluster, so none may start.
     from ray.rllib.offline import JsonReader
 
-    return sum(map(len, JsonReader([path]).read_all_files()))
+    return JsonReader([path]).read_all_files()
+
+
+def _rllib_load(path):
+    return sum(map(len, list(_rllib_batches(path))))
+
+
+def _rllib_read(path):
+    return sum(map(len, _rllib_batches(path)))
 
 
 def _microseconds_a_step(count_steps, path, steps):
@@ -91,11 +101,15 @@ def _microseconds_a_step(count_steps, path, steps):
     return 1e6 * elapsed / steps
 
 
-def _speed(count_steps):
+def _speed(calls):
     def run(context):
         files = {name: _write(context, name) for name in FILES}
         while True:
-            yield {name: _microseconds_a_step(count_steps, *file) for name, file in files.items()}
+            yield {
+                f"{call} {name}": _microseconds_a_step(count_steps, *file)
+                for call, count_steps in zip(CALLS, calls, strict=True)
+                for name, file in files.items()
+            }
 
     return run
 
@@ -122,19 +136,18 @@ WORKLOADS = [
     Workload(
         "json",
         "Reading RLlib JSON, time a step",
-        dict.fromkeys(FILES, "µs"),
+        dict.fromkeys(MEASURES, "µs"),
         [
-            Contender(OURS, _speed(_load), "load: a buffer, ready to sample", ["replaycore", "orjson"]),
-            Contender(READ, _speed(_read), "read: checked episodes", ["replaycore", "orjson"]),
+            Contender(OURS, _speed([_load, _read]), "load fills a buffer", ["replaycore", "orjson"]),
             Contender(
-                "RLlib", _speed(_rllib), "JsonReader.read_all_files, keeping nothing", ["ray"], "rllib"
+                "RLlib",
+                _speed([_rllib_load, _rllib_read]),
+                "JsonReader; load lists its batches",
+                ["ray"],
+                "rllib",
             ),
         ],
-        [
-            Target(f"{name}: RLlib / our {call}", Figure(name, PEERS), Figure(name, ours), at_least=1)
-            for call, ours in (("load", OURS), ("read", READ))
-            for name in FILES
-        ],
+        [Target(f"{m}: RLlib / ours", Figure(m, PEERS), Figure(m), at_least=1) for m in MEASURES],
         repeats=5,
     ),
     Workload(

@@ -116,6 +116,13 @@ def test_missing_steps_break_an_episode(path):
     np.testing.assert_array_equal(second.obs, episode.obs[5:])
 
 
+@pytest.mark.parametrize("shape", [(3,), (4, 4)])
+def test_one_differing_pixel_breaks_an_episode(path, shape):
+    columns = table([replace(EPISODES[0], obs=np.zeros((6, *shape), np.uint8))])
+    columns["new_obs"][1].flat[-1] = 1
+    assert [len(episode) for episode in read(save_lines(path, [line(columns, columns)]))] == [2, 3]
+
+
 def test_step_numbers_show_missing_steps_where_observations_cannot(path):
     columns = {**without(table(make_episodes([8])), "new_obs"), "t": np.arange(8)}
     lines = [line(rows(columns, kept)) for kept in ([0, 1, 3], [4], [6, 7])]

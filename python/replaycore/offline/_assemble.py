@@ -169,6 +169,8 @@ def _breaks(steps: Steps) -> Array:
 
 def _same_rows(a: Nest, b: Nest) -> Array:
     def compare(x: Array, y: Array) -> Array:
+        if x.dtype == y.dtype == np.uint8 and x.size and x[0].size % 8 == 0:  # Frames, a word at a time
+            x, y = (np.ascontiguousarray(z).reshape(len(z), -1).view(np.uint64) for z in (x, y))
         same = x == y
         if x.dtype.kind == "f" and y.dtype.kind == "f" and not same.all():
             if x.dtype != y.dtype:  # One side was stored with less precision.

@@ -40,7 +40,7 @@ def read(stream: io.BufferedReader, name: str, scan: Scan) -> Events:
         joins = (
             isinstance(record, _Record) and record.form is not None and group and record.form == group[0].form
         )
-        if group and (not joins or rows >= _GROUP_ROWS or size >= _GROUP_BYTES):
+        if group and (not joins or rows >= _GROUP_ROWS or size + length > _GROUP_BYTES):
             yield from _convert(group, name, scan)
             group, rows, size = [], 0, 0
         if isinstance(record, ValueError):
@@ -160,9 +160,9 @@ def _joined(tables: list[dict[str, Any]], scan: Scan) -> dict[str, Any]:
     counts = [len(table[plain]) for table in tables]
     scan.unpacker.begin_record()
     joined: dict[str, Any] = {}
-    for name, first in tables[0].items():
-        if type(first) is list:
-            joined[name] = list(itertools.chain.from_iterable(table[name] for table in tables))
+    for name, parts in zip(tables[0], zip(*map(dict.values, tables), strict=True), strict=True):
+        if type(parts[0]) is list:
+            joined[name] = list(itertools.chain.from_iterable(parts))
         else:
-            joined[name] = _values.join_packed([table[name] for table in tables], counts, scan.unpacker)
+            joined[name] = _values.join_packed(parts, counts, scan.unpacker)
     return joined

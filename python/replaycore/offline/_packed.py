@@ -70,19 +70,18 @@ class Unpacker:
             frame = binascii.a2b_base64(text)
         except ValueError as error:
             raise ValueError(f"the packed data is not base64: {error}") from None
-        too_large = f"the record unpacks to more than {_limits.size(_limits.RECORD_BYTES)}"
         # A context that failed, or stopped inside a frame, is not used again.
         context, self._context = self._context or lz4.create_decompression_context(), None
         try:
             declared = lz4.get_frame_info(frame)["content_size"]
             if declared > self._bytes_left:
-                raise ValueError(too_large)
+                raise _pickle.too_large()
             room = min(declared or self._bytes_left, _MAX_LZ4_RATIO * len(frame)) + 1
             data, consumed, ended = lz4.decompress_chunk(context, frame, max_length=room)
         except RuntimeError as error:
             raise ValueError(f"the packed data is damaged: {error}") from None
         if len(data) > self._bytes_left:
-            raise ValueError(too_large)
+            raise _pickle.too_large()
         if not ended or consumed != len(frame):
             raise ValueError("the packed data is damaged: its LZ4 frame does not end where the text does")
         self._context = context

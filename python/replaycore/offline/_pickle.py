@@ -92,6 +92,10 @@ def loads(data: bytes, max_bytes: int) -> tuple[Any, int, Template | None]:
     return value, builder.used, template
 
 
+def too_large() -> ValueError:
+    return ValueError(f"the record unpacks to more than {_limits.size(_limits.RECORD_BYTES)}")
+
+
 class _Machine:
     """The part of pickle's stack machine that protocols 3 to 5 use for arrays and plain containers."""
 
@@ -234,7 +238,7 @@ class _Builder:
     def _charge(self, count: int) -> None:
         self.used += count
         if self.used > self._max_bytes:
-            raise ValueError(f"the record unpacks to more than {_limits.size(_limits.RECORD_BYTES)}")
+            raise too_large()
 
     def _call(self, call: _Call, depth: int) -> Any:
         if call.name == "scalar":

@@ -164,7 +164,10 @@ def _time_limits(table: _Table, count: int) -> Array | None:
     """Where Gym's `infos` say that a time limit ended the episode."""
     infos = table.unpacked("infos") if "infos" in table.raw else None
     if isinstance(infos, list) and len(infos) == count:
-        return np.array([type(info) is dict and _is_set(info.get(_TIME_LIMIT)) for info in infos], bool)
+        marked = [row for row, info in enumerate(infos) if type(info) is dict and _TIME_LIMIT in info]
+        limits = np.zeros(count, bool)
+        limits[marked] = [_is_set(infos[row][_TIME_LIMIT]) for row in marked]
+        return limits
     if isinstance(infos, dict) and isinstance(marks := infos.get(_TIME_LIMIT), (list, np.ndarray)):
         if isinstance(marks, list):
             marks = np.array([_is_set(mark) for mark in marks], bool)

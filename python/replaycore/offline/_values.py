@@ -1,6 +1,7 @@
 """Turns a column of parsed values into arrays, with none of numpy's guessing."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ def _checked(array: Array, text: bool) -> Array:
 def _by_member(steps: list[Any]) -> Any:
     """Turns a list of dicts into a dict of lists, and likewise for tuples."""
     first = steps[0]
-    if any(type(step) is not type(first) or len(step) != len(first) for step in steps):
+    if len(set(map(type, steps))) > 1 or len(set(map(len, steps))) > 1:
         raise NotNumbersError("the steps differ in their fields")
     if isinstance(first, tuple):
         return tuple(list(member) for member in zip(*steps, strict=True))
@@ -129,10 +130,14 @@ def unequal(lengths: dict[str, int]) -> str:
     )
 
 
-def join_packed(texts: list[str], counts: list[int], unpacker: _packed.Unpacker) -> Nest:
+def join_packed(texts: Sequence[str], counts: list[int], unpacker: _packed.Unpacker) -> Nest:
     """Joins one packed column of several records, which must agree in form and have `counts` rows."""
     parts = [unpacker.unpack(text) for text in texts]
-    if all(type(part) is list for part in parts):
+    kinds = set(map(type, parts))
+    if kinds == {np.ndarray} and len({part.dtype for part in parts}) == 1:
+        if [part.shape[:1] for part in parts] == [(count,) for count in counts]:
+            return np.concatenate(parts)
+    elif kinds == {list}:
         if list(map(len, parts)) == counts:
             return list(itertools.chain.from_iterable(parts))
     else:
