@@ -6,25 +6,35 @@ import numpy as np
 
 from benchmarks.harness import per_call
 
+# Above some size memcpy writes around the cache, which on some processors is the slower way. A floor
+# that a peer could beat would flatter us, so a copy is timed both whole and in parts.
+PARTS = (1, 16)
+
 
 class Copies:
     def __init__(self, store_bytes, batch_bytes):
-        self._store = np.ones(max(store_bytes, 2 * batch_bytes), np.uint8)
+        self._store = np.ones((max(store_bytes // batch_bytes, 2), batch_bytes), np.uint8)
         self._out = np.ones(batch_bytes, np.uint8)
         self._rng = np.random.default_rng(0)
 
-    def _pieces(self):
-        size = self._out.size
-        starts = (64 * self._rng.integers((self._store.size - size) // 64) for _ in itertools.count())
-        return ((self._out, self._store[start : start + size]) for start in starts)
+    def _copy(self, choose):
+        times = []
+        for parts in PARTS:
+            rows, out = np.arange(parts), self._out.reshape(parts, -1)
+            # With "clip", `take` is one memcpy per row, straight into `out`.
+            inputs = (
+                (self._store[choose()].reshape(parts, -1), rows, 0, out, "clip") for _ in itertools.count()
+            )
+            times.append(per_call(np.ndarray.take, inputs, duration=0.05))
+        return min(times)
 
     def from_store(self):
-        """One memcpy from a random place in as much memory as the data takes."""
-        return per_call(np.copyto, self._pieces())
+        """A copy from a random place in as much memory as the data takes."""
+        return self._copy(lambda: self._rng.integers(len(self._store)))
 
     def from_cache(self):
-        """One memcpy from the same place every time."""
-        return per_call(np.copyto, itertools.repeat(next(self._pieces())))
+        """A copy from the same place every time."""
+        return self._copy(lambda: 0)
 
     def fill(self):
         """One memset, which reads nothing."""

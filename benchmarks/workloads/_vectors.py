@@ -36,6 +36,9 @@ class Vectors:
 
 
 def priorities(batch_size):
-    """Yields fresh priorities without end, spread like absolute TD errors."""
-    rng = np.random.default_rng(0)
-    return ((rng.standard_exponential(batch_size, np.float32) + 1e-3,) for _ in itertools.count())
+    """Yields priorities without end, spread like absolute TD errors.
+
+    They are made beforehand: a pause between calls would hide contention between processes.
+    """
+    batches = np.random.default_rng(0).standard_exponential((64, batch_size), np.float32) + 1e-3
+    return itertools.cycle([(batch,) for batch in batches])

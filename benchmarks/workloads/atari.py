@@ -57,7 +57,7 @@ def _gather_frames(context):
 _ENTRIES = [
     (OURS, "`UInt8(stack_axis=0)`", {"frames": True}),
     ("numpy", "whole stacks read with `take`; uniform, so no weights and no update", {}),
-    ("cpprb, whole stacks", "", {}),
+    ("cpprb, whole stacks", "`next_of`", {}),
     (
         "cpprb, frames once",
         "`next_of`, `stack_compress`; it is handed stacks on the last axis",
@@ -86,7 +86,7 @@ WORKLOADS = [
             Contender(
                 "memcpy",
                 floor(Copies.from_store, CYCLE, _STORE_BYTES, _BATCH_BYTES),
-                "a batch's bytes in one piece, from a random place among the raw frames",
+                "a batch's bytes, side by side, from a random place among the raw frames",
                 peer=False,
             ),
             Contender(

@@ -44,7 +44,7 @@ def _every_game(context, library):
     size = context.scaled(_atari.STEPS)
     others = {game: read(_atari.load(context, game), size=size)[0] for game in _atari.OTHER_GAMES}
     noise = _atari.noise(size)
-    values = five | others | {NOISE: read(noise)[0], RAW_NOISE: read(noise, compress=False)[0]}
+    values = five | others | {NOISE: read(noise, wraps=WRAPS)[-1], RAW_NOISE: read(noise, compress=False)[0]}
     yield values | {
         FIVE: statistics.mean(five.values()),
         OTHERS: statistics.mean(others.values()),
@@ -93,11 +93,18 @@ WORKLOADS = [
         "Atari, resident memory per transition by game, in buffers of 50,000",
         dict.fromkeys([*_atari.GAMES, FIVE, *_atari.OTHER_GAMES, OTHERS, NOISE, RAW_NOISE], "bytes")
         | dict.fromkeys([GROWTH, OVERHEAD], "ratio"),
-        [contender(OURS, _every_game, "the first five after three wraps; the others repeat 10,000 steps")],
+        [
+            contender(
+                OURS,
+                _every_game,
+                "the first five and noise after three wraps; the others repeat 10,000 steps",
+            )
+        ],
         [
             Target(f"bytes, {FIVE}", Figure(FIVE), at_most=1500, goal=700),
             Target(GROWTH, Figure(GROWTH), at_most=1.05),
             Target(OVERHEAD, Figure(OVERHEAD), at_most=1.03),
+            Target(f"{NOISE} / {RAW_NOISE}", Figure(NOISE), Figure(RAW_NOISE), at_most=1.03),
         ],
         repeats=1,
         interleaved=False,

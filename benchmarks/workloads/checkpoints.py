@@ -1,14 +1,30 @@
-"""Saving and loading Atari buffers. Every save is a first save, and every load reads the page cache."""
+"""Saving and loading Atari buffers. Each round saves to an empty folder, and loads from the page cache."""
 
+import re
 import shutil
 from functools import partial
+from pathlib import Path
 
 from benchmarks.harness import OURS, PEERS, Figure, Target, Workload, seconds
 from benchmarks.workloads import _atari
 from benchmarks.workloads._libraries import contender
 
+GAME = "ms_pacman"
+AGAIN, AGAIN_BYTES = "save again after 1% more steps", "written by that save"
 
-def _rounds(context, buffer, size):
+
+def _written():
+    """The bytes that this process has handed to write calls."""
+    return int(re.search(r"wchar: (\d+)", Path("/proc/self/io").read_text())[1])
+
+
+def _save_again(context, buffer, size, path):
+    buffer.fill(_atari.load(context, GAME), size // 100)
+    before = _written()
+    return {AGAIN: seconds(lambda: buffer.save(path)), AGAIN_BYTES: (_written() - before) / 1e6}
+
+
+def _rounds(context, buffer, size, *, incremental=False):
     folder = context.scratch / "saved"
     while True:
         folder.mkdir()
@@ -17,8 +33,9 @@ def _rounds(context, buffer, size):
         loaded = []  # Freeing the loaded buffer is no part of loading it.
         load = seconds(lambda keep=loaded.append: keep(buffer.load(folder / "buffer")))
         loaded.clear()
+        again = _save_again(context, buffer, size, folder / "buffer") if incremental else {}
         shutil.rmtree(folder)
-        yield {
+        yield again | {
             "save": 1e6 * save / size,
             "load": 1e6 * load / size,
             "file": written / size,
@@ -30,12 +47,12 @@ def _rounds(context, buffer, size):
 
 def _ours(context, library):
     buffer = _atari.million(context, library)
-    yield from _rounds(context, buffer, len(buffer.buffer))
+    yield from _rounds(context, buffer, len(buffer.buffer), incremental=True)
 
 
 def _peer(context, library, size, **options):
     size = context.scaled(size)
-    yield from _rounds(context, library.full(_atari.load(context, "ms_pacman"), size, **options), size)
+    yield from _rounds(context, library.full(_atari.load(context, GAME), size, **options), size)
 
 
 WORKLOADS = [
@@ -43,7 +60,8 @@ WORKLOADS = [
         "checkpoints",
         "Saving and loading Atari transitions",
         dict.fromkeys(["save", "load"], "µs per transition")
-        | {"file": "bytes per transition", "whole save": "s", "whole load": "s", "transitions": "count"},
+        | {"file": "bytes per transition", "whole save": "s", "whole load": "s", "transitions": "count"}
+        | {AGAIN: "s", AGAIN_BYTES: "MB"},
         [
             contender(OURS, _ours, "priorities and 3-step returns; checksummed and synced to disk"),
             contender(

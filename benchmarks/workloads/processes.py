@@ -143,7 +143,11 @@ WORKLOADS = [
         ],
     ),
     _workload(
-        "w5-prioritised", "Processes, vectors, prioritised 256 + weights + update", _vectors, prioritised=True
+        "w5-prioritised",
+        "Processes, vectors, prioritised 256 + weights + update",
+        _vectors,
+        prioritised=True,
+        scaling=1.7,
     ),
     _workload(
         "w5-atari",

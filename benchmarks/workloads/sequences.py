@@ -168,7 +168,7 @@ WORKLOADS = [
             Contender(
                 "memcpy",
                 _floor(Copies.from_store),
-                "a batch's images in one piece, from a random place in a store of the same size",
+                "a batch's images, side by side, from a random place in a store of the same size",
                 peer=False,
             ),
             Contender("memcpy, cached", _floor(Copies.from_cache), "the same piece every time", peer=False),

@@ -28,7 +28,7 @@ WORKLOADS = [
         dict.fromkeys([WRITE, READ], "µs"),
         [
             Contender(OURS, _ours, packages=["replaycore"]),
-            contender("Reverb", _operations, "chunks of 8 steps; 2 workers with 512 samples in flight each"),
+            contender("Reverb", _operations, "chunks of 4 steps; 16 workers with 512 samples in flight each"),
         ],
         [
             Target("write: Reverb / ours", Figure(WRITE, "Reverb"), Figure(WRITE), at_least=15),

@@ -14,7 +14,7 @@ PER_ADD, PER_CYCLE = "prioritised add", "prioritised sample + update"
 SETTINGS = {
     OURS: "",
     "numpy": "a bare ring of arrays read with `take`; no priorities",
-    "cpprb": "",
+    "cpprb": "`next_of`",
     "Tianshou": "building each step's `Batch` is not timed",
     "Stable-Baselines3": "no priorities; timeouts not tracked",
     "TorchRL": "`LazyTensorStorage`; building each step's `TensorDict` is not timed",
@@ -22,13 +22,13 @@ SETTINGS = {
 }
 
 
-def _buffers(context, library):
+def _buffers(context, library, **options):
     kinds = (False, True) if library.has_priorities else (False,)
-    return [library.full(Vectors(), context.scaled(SIZE), prioritised=kind) for kind in kinds]
+    return [library.full(Vectors(), context.scaled(SIZE), prioritised=kind, **options) for kind in kinds]
 
 
-def _operations(context, library):
-    buffers = [(buffer, Vectors(1).transitions()) for buffer in _buffers(context, library)]
+def _operations(context, library, **options):
+    buffers = [(buffer, Vectors(1).transitions()) for buffer in _buffers(context, library, **options)]
     while True:
         values = {}
         for buffer, steps in buffers:
@@ -72,10 +72,11 @@ WORKLOADS = [
         dict.fromkeys([ADD, SAMPLE, PER_ADD, PER_CYCLE], "µs"),
         [
             *(contender(name, _operations, settings) for name, settings in SETTINGS.items()),
+            contender("TorchRL, dicts", _operations, "plain dicts of tensors, made untimed", dicts=True),
             Contender(
                 "memcpy",
                 floor(Copies.from_store, SAMPLE, SIZE * ROW_BYTES, BATCH * ROW_BYTES),
-                "a batch's bytes in one piece, from a random place in a store of the same size",
+                "a batch's bytes, side by side, from a random place in a store of the same size",
                 peer=False,
             ),
         ],

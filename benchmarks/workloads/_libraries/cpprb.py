@@ -16,9 +16,11 @@ class Buffer(Library):
         }
         options = {"alpha": ALPHA} if prioritised else {}
         if frames:
-            options |= {"next_of": "obs", "stack_compress": "obs"}
-        else:
+            options["stack_compress"] = "obs"
+        if shared:  # Its multi-process buffers lack `next_of`, which is smaller and as fast or faster.
             fields["next_obs"] = fields["obs"]
+        else:
+            options["next_of"] = "obs"
         kind = getattr(cpprb, f"{'MP' * shared}{'Prioritized' * prioritised}ReplayBuffer")
         self.empty = lambda: kind(size, fields, **options)
         self.buffer = self.empty()

@@ -14,8 +14,9 @@ def _tensors(values):
 
 
 class Buffer(Library):
-    def __init__(self, size, example, *, prioritised=False, compressed_frames=False):
+    def __init__(self, size, example, *, prioritised=False, compressed_frames=False, dicts=False):
         self.prioritised, self.compressed_frames = prioritised, compressed_frames
+        self._pack = (lambda tensors, _: tensors) if dicts else TensorDict
         sampler = data.PrioritizedSampler(size, ALPHA, BETA) if prioritised else data.RandomSampler()
         storage = data.CompressedListStorage(size) if compressed_frames else data.LazyTensorStorage(size)
         self.buffer = data.ReplayBuffer(storage=storage, sampler=sampler)
@@ -24,13 +25,13 @@ class Buffer(Library):
     def native(self, step):
         if self.compressed_frames:  # Each entry costs it a tensor or more, so it is given the frame alone.
             return (torch.from_numpy(step[0][-1]),)
-        return (TensorDict(_tensors(step), []),)
+        return (self._pack(_tensors(step), []),)
 
     def fill(self, source, count):
         if self.compressed_frames:
             return super().fill(source, count)
         for block in source.blocks(count):
-            self.buffer.extend(TensorDict(_tensors(block), [len(block[0])]))
+            self.buffer.extend(self._pack(_tensors(block), [len(block[0])]))
 
     def sampler(self, batch_size):
         def learn(priorities):
