@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #if defined(__SANITIZE_THREAD__)
 #define REPLAYCORE_THREAD_SANITIZER

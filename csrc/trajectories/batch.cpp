@@ -37,12 +37,7 @@ size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidate
     const size_t row = rows + i;
     const ChunkRange range = slots.range(candidates[i].slot);
     if (!load_view(slots, candidates[i], range.last) || !first.open(range.first, range.index)) return i;
-    if (row == 0 || !view_fits_) {
-      // A staged row may yet be dropped, and only kept rows can be at odds with this one.
-      if (i > 0 && rows == 0 && !slots.confirm(candidates[0], 0)) return i;
-      if (row > 0 && !slots.confirm(candidates[i], 0)) return i;
-      check_fits(row);
-    }
+    if (row == 0 || !view_fits_) check_fits(row);
     for (size_t part = 0; part < parts_.size(); ++part) {
       if (!copy_part(parts_[part], first, columns_[part], row)) return i;
     }

@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.20...4.0)
+project(replaycore LANGUAGES CXX)
+
+option(REPLAYCORE_PYTHON "Build the Python module" ON)
+option(REPLAYCORE_TESTS "Build the C++ tests" OFF)
+set(REPLAYCORE_SANITIZE "" CACHE STRING "The value of -fsanitize, such as thread or address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Without contraction, floating point gives the same bits on every CPU path; without traps, loops vectorise.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math)
+if(REPLAYCORE_SANITIZE)
+  add_compile_options(-fsanitize=${REPLAYCORE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  add_link_options(-fsanitize=${REPLAYCORE_SANITIZE})
+endif()
+
+file(GLOB_RECURSE core_files CONFIGURE_DEPENDS csrc/*.h csrc/*.cpp)
+list(FILTER core_files EXCLUDE REGEX "/csrc/bindings/")
+
+# Processes may share an arena only if their cores were built from the same source.
+set(core_digests "")
+foreach(file IN LISTS core_files)
+  file(SHA256 ${file} digest)
+  string(APPEND core_digests ${digest})
+endforeach()
+string(SHA256 layout "${core_digests}")
+string(SUBSTRING ${layout} 0 16 layout)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${core_files})
+set_source_files_properties(csrc/table/engine.cpp PROPERTIES COMPILE_DEFINITIONS REPLAYCORE_LAYOUT=0x${layout})
+
+find_package(Threads REQUIRED)
+add_library(core STATIC ${core_files})
+target_include_directories(core PUBLIC csrc)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+if(REPLAYCORE_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+  find_package(pybind11 3.0.2 CONFIG REQUIRED)
+  file(GLOB binding_files CONFIGURE_DEPENDS csrc/bindings/*.cpp)
+  pybind11_add_module(_core NO_EXTRAS ${binding_files})
+  target_link_libraries(_core PRIVATE core)
+  target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
+  target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
+  install(TARGETS _core LIBRARY DESTINATION replaycore)
+endif()
+
+if(REPLAYCORE_TESTS)
+  target_compile_definitions(core PUBLIC REPLAYCORE_STORE_HOOK)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,143 @@
+// An engine's tables, as both ReplayBuffer and Client use them.
+#include <cmath>
+
+#include "bindings/samples.h"
+
+namespace replaycore {
+namespace {
+
+SelectorOptions selector_from(py::handle selector) {
+  const auto [kind, exponent] = selector.attr("_native").cast<std::pair<uint32_t, double>>();
+  return {static_cast<SelectorOptions::Kind>(kind), exponent};
+}
+
+// Python has checked the settings.
+TableOptions options_from(py::handle settings) {
+  TableOptions options;
+  options.sampler = selector_from(settings.attr("sampler"));
+  options.remover = selector_from(settings.attr("remover"));
+  options.max_size = settings.attr("max_size").cast<uint64_t>();
+  RateLimiter& limiter = options.limiter;
+  std::tie(limiter.samples_per_insert, limiter.min_size, limiter.min_diff, limiter.max_diff) =
+      settings.attr("rate_limiter").attr("_native").cast<std::tuple<double, uint64_t, double, double>>();
+  options.max_times_sampled = settings.attr("max_times_sampled").cast<int32_t>();
+  options.allows_negative = settings.attr("allows_negative").cast<bool>();
+  const py::object seed = settings.attr("seed");
+  options.seed = seed.is_none() ? fresh_entropy() : seed.cast<uint64_t>();
+  return options;
+}
+
+bool is_vector(py::handle value, int type) {
+  return PyArray_CheckExact(value.ptr()) && PyArray_NDIM(as_array(value)) == 1 &&
+         PyArray_TYPE(as_array(value)) == type && PyArray_ISCARRAY_RO(as_array(value));
+}
+
+std::span<const uint64_t> keys_of(py::handle array) {
+  return {data_of<uint64_t>(array), static_cast<size_t>(PyArray_DIM(as_array(array), 0))};
+}
+
+// None unless the arguments are plain vectors, which Python then makes them.
+std::optional<size_t> mutate(Engine& engine, size_t index, py::handle keys, py::handle priorities, py::handle deletes,
+                             py::handle timeout) {
+  const bool is_double = is_vector(priorities, NPY_DOUBLE);
+  if (!is_vector(keys, NPY_UINT64) || (!is_double && !is_vector(priorities, NPY_FLOAT)) ||
+      !PyArray_SAMESHAPE(as_array(keys), as_array(priorities)) || (!deletes.is_none() && !is_vector(deletes, NPY_UINT64))) {
+    return std::nullopt;
+  }
+  const char* operation = deletes.is_none() ? "update_priorities" : "mutate_priorities";
+  const double seconds = timeout_seconds(operation, timeout, HUGE_VAL);
+  engine.check_writable(operation);
+  Table& table = engine.table(index);
+  // A copy, so that what was checked is what is used.
+  const size_t count = keys_of(keys).size();
+  const std::vector<double> values = is_double
+                                         ? std::vector<double>(data_of<double>(priorities), data_of<double>(priorities) + count)
+                                         : std::vector<double>(data_of<float>(priorities), data_of<float>(priorities) + count);
+  table.check_priorities(operation, values);
+  const std::span<const uint64_t> updated = keys_of(keys);
+  const std::span<const uint64_t> deleted = deletes.is_none() ? std::span<const uint64_t>() : keys_of(deletes);
+  return call(operation, engine.arena(), seconds, 8 * (count + deleted.size()),
+              [&] { return table.mutate(updated, values, deleted); });
+}
+
+template <class Change>
+auto with_lock(const char* operation, Engine& engine, py::handle timeout, const Change& change) {
+  return call_released(operation, engine.arena(), timeout_seconds(operation, timeout, HUGE_VAL), [&] {
+    const Lock lock(engine.arena());
+    return change(lock);
+  });
+}
+
+void bind_tables(py::class_<Engine, std::shared_ptr<Engine>>& engine_class) {
+  engine_class.def("mutate", mutate)
+      .def("size", [](Engine& engine, size_t table) { return engine.table(table).size(); })
+      .def("mass", [](Engine& engine, size_t table) { return engine.table(table).mass(); })
+      .def("counts",
+           [](Engine& engine, size_t table) {
+             const TableCounters counters = engine.table(table).counters();
+             return std::pair(counters.inserts, counters.samples);
+           })
+      .def("unique_samples", [](Engine& engine, size_t table) { return engine.table(table).unique_samples(); })
+      .def("min_probability", [](Engine& engine, size_t table) { return engine.table(table).min_probability(); })
+      .def("can_insert", [](Engine& engine, size_t table, size_t count) { return engine.table(table).can_insert(count); })
+      .def("can_sample",
+           [](Engine& engine, size_t table, size_t count) { return engine.table(table).available(count) == count; })
+      .def("await_samples",
+           [](Engine& engine, size_t index, size_t count, double seconds) {
+             const Table& table = engine.table(index);
+             call_released("sample", engine.arena(), seconds, [&] {
+               if (table.available(count) < count) throw table.sample_obstacle(count);
+             });
+           })
+      .def("next_seed", [](Engine& engine, size_t table) { return engine.table(table).next_random().next(); })
+      .def("default_priority", [](Engine& engine, size_t table) { return engine.table(table).default_priority(); })
+      .def("check_priority",
+           [](Engine& engine, size_t table, const std::string& operation, double priority) {
+             engine.table(table).check_priorities(operation.c_str(), {&priority, 1});
+           })
+      .def("set_default_priority",
+           [](Engine& engine, size_t table, double priority) {
+             engine.check_writable("default_priority");
+             engine.table(table).check_priorities("default_priority", {&priority, 1});
+             with_lock("default_priority", engine, py::none(),
+                       [&](const Lock& lock) { engine.table(table).set_default_priority(lock, priority); });
+           })
+      .def("clear", [](Engine& engine, size_t table, py::handle timeout) {
+        engine.check_writable("clear");
+        call_released("clear", engine.arena(), timeout_seconds("clear", timeout, HUGE_VAL),
+                      [&] { engine.table(table).clear(); });
+      });
+}
+
+}  // namespace
+
+void bind_engine(py::module_& module) {
+  py::class_<Engine, std::shared_ptr<Engine>> engine_class(module, "Engine");
+  engine_class
+      .def(py::init([](const py::list& tables, const std::string& description, const std::string& shared_name,
+                       uint64_t max_bytes, bool hosted) {
+        std::vector<TableOptions> options;
+        for (const py::handle table : tables) options.push_back(options_from(table));
+        return std::make_shared<Engine>(ArenaOptions{shared_name, max_bytes, hosted}, options, description);
+      }))
+      .def_static("attach", [](int descriptor) { return std::make_shared<Engine>(descriptor); })
+      .def("open_to_others", [](Engine& engine) { engine.arena().open_to_others(); })
+      .def("descriptor", [](Engine& engine) { return engine.arena().descriptor(); })
+      .def("nbytes", [](Engine& engine) { return engine.arena().committed_bytes(); })
+      .def("close", [](Engine& engine) { engine.arena().close(); })
+      .def("stop",
+           [](Engine& engine) {
+             engine.arena().stop();
+             for (size_t i = 0; i < engine.table_count(); ++i) engine.table(i).announce();
+           })
+      .def("check_host", [](Engine& engine) { engine.arena().check_host(); })
+      .def("check_writable", [](Engine& engine, const std::string& operation) { engine.check_writable(operation.c_str()); })
+      .def("forbid_writes", &Engine::forbid_writes)
+      .def("texts", [](Engine& engine) { return engine.catalog().texts(); })
+      .def("intern", [](Engine& engine, const std::string& text, size_t max_texts, py::handle timeout) {
+        return with_lock("add", engine, timeout, [&](const Lock& lock) { return engine.catalog().intern(lock, text, max_texts); });
+      });
+  bind_tables(engine_class);
+}
+
+}  // namespace replaycore

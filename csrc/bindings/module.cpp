@@ -1,0 +1,67 @@
+#define REPLAYCORE_IMPORTS_NUMPY
+#include <cmath>
+
+#include "bindings/python.h"
+#include "memory/cpu.h"
+
+namespace replaycore {
+namespace {
+
+py::object exception_for(Fault fault) {
+  const auto builtin = py::reinterpret_borrow<py::object, py::handle>;
+  switch (fault) {
+    case Fault::kValue:
+    case Fault::kCorrupt:
+      return builtin(PyExc_ValueError);
+    case Fault::kIndex:
+      return builtin(PyExc_IndexError);
+    case Fault::kMemory:
+      return builtin(PyExc_MemoryError);
+    case Fault::kDeadline:
+      return py::module_::import("replaycore.errors").attr("DeadlineExceededError");
+    case Fault::kClosed:
+      return py::module_::import("replaycore.errors").attr("ReverbError");
+    default:
+      return builtin(PyExc_RuntimeError);
+  }
+}
+
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(std::move(thrown));
+  } catch (const Error& error) {
+    py::set_error(exception_for(error.fault()), error.what());
+  } catch (const Blocked& blocked) {
+    py::set_error(exception_for(Fault::kDeadline), ("gave up waiting for " + blocked.waiting_for).c_str());
+  }
+}
+
+}  // namespace
+
+double timeout_seconds(const char* operation, py::handle timeout, double usual) {
+  if (timeout.is_none()) return usual;
+  const double seconds = PyFloat_AsDouble(timeout.ptr());
+  if (seconds == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    throw py::type_error(concat(operation, ": timeout must be a number of seconds or None, got ",
+                                Py_TYPE(timeout.ptr())->tp_name));
+  }
+  if (!(seconds >= 0)) fail(Fault::kValue, operation, ": timeout must be zero or more seconds, got ", seconds);
+  return seconds;
+}
+
+}  // namespace replaycore
+
+PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
+  using namespace replaycore;
+  if (PyArray_ImportNumPyAPI() < 0) throw py::error_already_set();
+  py::register_local_exception_translator(translate);
+  module.attr("uses_avx2") = use_avx2();
+  module.attr("KEY_BITS") = kKeyBits;
+  bind_engine(module);
+  bind_samples(module);
+  bind_buffer(module);
+  bind_trajectory_writer(module);
+  bind_trajectory_reader(module);
+  bind_checkpoints(module);
+}

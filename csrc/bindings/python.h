@@ -1,0 +1,118 @@
+// What every binding needs: Python and numpy, and the way to call the core.
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL replaycore_numpy_api
+#ifndef REPLAYCORE_IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
+
+#include "table/engine.h"
+
+namespace replaycore {
+
+namespace py = pybind11;
+
+inline py::object own(PyObject* created) {
+  if (created == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(created);
+}
+
+inline PyArrayObject* as_array(py::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
+
+template <class T = Byte>
+T* data_of(py::handle array) {
+  return static_cast<T*>(PyArray_DATA(as_array(array)));
+}
+
+// Lets other Python threads run for as long as it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() { reacquire(); }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  // Runs signal handlers, and throws what they raise.
+  void check_signals() {
+    reacquire();
+    std::optional<py::error_already_set> raised;
+    if (PyErr_CheckSignals() != 0) raised.emplace();
+    state_ = PyEval_SaveThread();
+    if (raised) throw std::move(*raised);
+  }
+
+ private:
+  void reacquire() noexcept {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // At exit Python ends a daemon thread here, by unwinding, which would abort the process.
+      for (;;) sleep_seconds(60);
+    }
+  }
+
+  PyThreadState* state_;
+};
+
+// `timeout` is None, for `usual`, or a number of seconds.
+double timeout_seconds(const char* operation, py::handle timeout, double usual);
+
+// Runs `attempt` without the GIL until it is no longer Blocked, the time is up, or a signal handler raises.
+template <class Attempt>
+auto call_released(const char* operation, Arena& arena, double seconds, const Attempt& attempt) {
+  WithoutGil released;
+  Patience patience{seconds, [&] { released.check_signals(); }};
+  try {
+    arena.check_open();
+    return arena.patiently(patience, attempt);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::kDeadline && error.fault() != Fault::kClosed && error.fault() != Fault::kMemory) throw;
+    fail(error.fault(), operation, ": ", error.what());
+  }
+}
+
+// The same, but work of few `bytes` is first tried with the GIL, which is dearer to give up than to keep.
+template <class Attempt>
+auto call(const char* operation, Arena& arena, double seconds, size_t bytes, const Attempt& attempt) {
+  constexpr size_t kLargeCopy = size_t{16} << 10;
+  if (bytes < kLargeCopy) {
+    try {
+      arena.check_open();
+      return attempt();
+    } catch (const Blocked&) {  // NOLINT(bugprone-empty-catch): waited for below
+    }
+  }
+  return call_released(operation, arena, seconds, attempt);
+}
+
+// Guards an object that only one thread may use at a time.
+class SoleUse {
+ public:
+  SoleUse(std::atomic<bool>& busy, const char* what) : busy_(busy) {
+    if (busy.exchange(true, std::memory_order_acquire)) {
+      fail(Fault::kState, "this ", what, " is in use by another call; give each thread its own");
+    }
+  }
+  ~SoleUse() { busy_.store(false, std::memory_order_release); }
+  SoleUse(const SoleUse&) = delete;
+  SoleUse& operator=(const SoleUse&) = delete;
+
+ private:
+  std::atomic<bool>& busy_;
+};
+
+void bind_engine(py::module_& module);
+void bind_samples(py::module_& module);
+void bind_buffer(py::module_& module);
+void bind_trajectory_writer(py::module_& module);
+void bind_trajectory_reader(py::module_& module);
+void bind_checkpoints(py::module_& module);
+
+}  // namespace replaycore

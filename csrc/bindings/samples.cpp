@@ -1,0 +1,154 @@
+#include "bindings/samples.h"
+
+#include <cmath>
+
+#include "memory/cpu.h"
+#include "selectors/power.h"
+
+namespace replaycore {
+namespace {
+
+constexpr int kInfoTypes[] = {NPY_UINT64, NPY_DOUBLE, NPY_INT64, NPY_DOUBLE, NPY_INT32};
+
+// Set once, while the package is imported, and never released.
+PyObject* sample_type = nullptr;
+PyObject* info_type = nullptr;
+
+std::array<void*, 5> pointers_of(const InfoColumns& info) {
+  return {info.key, info.probability, info.table_size, info.priority, info.times_sampled};
+}
+
+py::object make_sample(py::handle info_values, py::handle data) {
+  return make_named_tuple(sample_type, own(PyTuple_Pack(2, make_named_tuple(info_type, info_values).ptr(), data.ptr())));
+}
+
+py::object as_contiguous(py::handle value, int type) {
+  const int flags = NPY_ARRAY_IN_ARRAY | NPY_ARRAY_FORCECAST | NPY_ARRAY_ENSUREARRAY;
+  return own(PyArray_FromAny(value.ptr(), PyArray_DescrFromType(type), 0, 0, flags, nullptr));
+}
+
+// (size * probability)^-beta, over that of `least_probability`, or of the batch's rarest row if `normalize`.
+py::object importance_weights(py::handle probabilities_in, py::handle sizes_in, double beta, bool normalize,
+                              std::optional<double> least_probability) {
+  const py::object probability_array = as_contiguous(probabilities_in, NPY_DOUBLE);
+  const py::object size_array = as_contiguous(sizes_in, NPY_INT64);
+  PyArrayObject* shaped = as_array(probability_array);
+  if (!PyArray_SAMESHAPE(shaped, as_array(size_array))) {
+    fail(Fault::kValue, "weights: probability and table_size must have the same shape");
+  }
+  if (!(beta >= 0) || std::isinf(beta)) fail(Fault::kValue, "weights: beta must be finite and not negative, got ", beta);
+  if (least_probability && !(*least_probability > 0 && *least_probability <= 1 && normalize)) {
+    fail(Fault::kValue, "weights: min_probability must be above 0 and at most 1, and needs normalize=True");
+  }
+  py::object result = own(PyArray_SimpleNew(PyArray_NDIM(shaped), PyArray_DIMS(shaped), NPY_FLOAT));
+  const auto count = static_cast<size_t>(PyArray_SIZE(shaped));
+  const double* probabilities = data_of<double>(probability_array);
+  const int64_t* sizes = data_of<int64_t>(size_array);
+  Inputs inputs;
+  auto* relative = reinterpret_cast<double*>(inputs.scratch(count * sizeof(double)));
+  double least = HUGE_VAL;
+  bool valid = true;
+  for (size_t i = 0; i < count; ++i) {
+    relative[i] = probabilities[i] * (least_probability ? 1 : static_cast<double>(sizes[i]));
+    valid &= relative[i] > 0 && probabilities[i] <= 1;
+    least = std::min(least, relative[i]);
+  }
+  if (!valid) fail(Fault::kValue, "weights: each probability must be above 0 and at most 1, and each table_size above 0");
+  const double unit = least_probability.value_or(normalize ? least : 1);
+  vectorized([relative, count, unit, beta, weights = data_of<float>(result)] {
+    for (size_t i = 0; i < count; ++i) weights[i] = static_cast<float>(power(unit / relative[i], beta));
+  });
+  return result;
+}
+
+}  // namespace
+
+size_t batch_size_from(const char* operation, py::handle value) {
+  if (PyBool_Check(value.ptr()) || PyIndex_Check(value.ptr()) == 0) {
+    throw py::type_error(concat(operation, ": batch_size must be an integer, got ", Py_TYPE(value.ptr())->tp_name));
+  }
+  const Py_ssize_t size = PyNumber_AsSsize_t(value.ptr(), nullptr);
+  if (size == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  if (size < 1 || static_cast<size_t>(size) > kLargestBatch) {
+    fail(Fault::kValue, operation, ": batch_size must be between 1 and ", kLargestBatch, ", got ", size);
+  }
+  return static_cast<size_t>(size);
+}
+
+py::object new_vector(int type, size_t size) {
+  const auto length = static_cast<npy_intp>(size);
+  return own(PyArray_SimpleNew(1, &length, type));
+}
+
+InfoArrays::InfoArrays(size_t rows) : arrays_(py::tuple(std::size(kInfoTypes))) {
+  Py_ssize_t position = 0;
+  for (const int type : kInfoTypes) PyTuple_SET_ITEM(arrays_.ptr(), position++, new_vector(type, rows).release().ptr());
+}
+
+InfoArrays::InfoArrays(const InfoColumns& source, size_t rows) : InfoArrays(rows) {
+  Py_ssize_t position = 0;
+  for (const void* from : pointers_of(source)) {
+    PyArrayObject* array = as_array(PyTuple_GET_ITEM(arrays_.ptr(), position++));
+    std::memcpy(PyArray_DATA(array), from, static_cast<size_t>(PyArray_NBYTES(array)));
+  }
+}
+
+InfoColumns InfoArrays::columns() const {
+  const auto array = [&](Py_ssize_t position) { return PyTuple_GET_ITEM(arrays_.ptr(), position); };
+  return {data_of<uint64_t>(array(0)), data_of<double>(array(1)), data_of<int64_t>(array(2)), data_of<double>(array(3)),
+          data_of<int32_t>(array(4))};
+}
+
+py::object InfoArrays::sample_with(const py::object& data) const { return make_sample(arrays_, data); }
+
+py::object single_sample(const InfoColumns& info, const py::object& data) {
+  const py::tuple scalars(std::size(kInfoTypes));
+  const std::array<void*, 5> pointers = pointers_of(info);
+  for (size_t i = 0; i < pointers.size(); ++i) {
+    const py::object dtype = own(reinterpret_cast<PyObject*>(PyArray_DescrFromType(kInfoTypes[i])));
+    scalars[i] = own(PyArray_Scalar(pointers[i], reinterpret_cast<PyArray_Descr*>(dtype.ptr()), nullptr));
+  }
+  return make_sample(scalars, data);
+}
+
+OutputFormat::OutputFormat(py::handle numbered, const py::list& leaves, py::object explain)
+    : nest_(numbered), explain_(std::move(explain)) {
+  for (const py::handle leaf : leaves) leaves_.emplace_back(leaf);
+}
+
+void OutputFormat::prepare(py::handle out, std::span<const npy_intp> outer, std::span<py::object> arrays) const {
+  if (out.is_none()) {
+    for (size_t i = 0; i < leaves_.size(); ++i) arrays[i] = leaves_[i].new_array(outer);
+    return;
+  }
+  if (Py_TYPE(out.ptr()) == reinterpret_cast<PyTypeObject*>(sample_type)) out = PyTuple_GET_ITEM(out.ptr(), 1);
+  const bool matches = nest_.visit<Nest::Match::kLoose>(out.ptr(), [&](size_t number, PyObject* array) {
+    leaves_[number].check_output(array, outer);
+    arrays[number] = py::reinterpret_borrow<py::object>(array);
+    return true;
+  });
+  if (!matches) {
+    explain_(out);
+    throw py::type_error("sample: out must be made of plain dicts, tuples and lists, like a sample's data");
+  }
+  for (size_t i = 0; i < leaves_.size(); ++i) {
+    const auto end_of = [&](size_t number) { return data_of(arrays[number]) + PyArray_NBYTES(as_array(arrays[number])); };
+    for (size_t j = 0; j < i; ++j) {
+      if (std::max(data_of(arrays[i]), data_of(arrays[j])) < std::min(end_of(i), end_of(j))) {
+        fail(Fault::kValue, "sample: out's ", leaves_[i].name(), " and ", leaves_[j].name(), " share memory");
+      }
+    }
+  }
+}
+
+void bind_samples(py::module_& module) {
+  module.def("set_sample_types", [](py::type sample, py::type info) {
+    sample_type = sample.release().ptr();
+    info_type = info.release().ptr();
+  });
+  module.def("importance_weights", importance_weights);
+  py::class_<OutputFormat, std::shared_ptr<OutputFormat>>(module, "OutputFormat")
+      .def(py::init<py::handle, const py::list&, py::object>());
+}
+
+}  // namespace replaycore

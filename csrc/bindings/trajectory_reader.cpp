@@ -1,0 +1,97 @@
+// Draws trajectories from one table, singly or in batches.
+#include <map>
+
+#include "bindings/samples.h"
+#include "trajectories/batch.h"
+
+namespace replaycore {
+namespace {
+
+class Reader {
+ public:
+  // `describe(schema)` returns the items' OutputFormat, whether each column is squeezed, and the number of
+  // steps that each must have, or zero for any.
+  Reader(std::shared_ptr<Engine> engine, size_t table, py::object describe, bool batched, bool pad)
+      : engine_(std::move(engine)), table_(engine_->table(table)), describe_(std::move(describe)), batched_(batched), pad_(pad) {}
+
+  // Rows that were drawn before a timeout count towards the next call.
+  py::object next(size_t rows, double seconds) {
+    const SoleUse sole(busy_, "iterator");
+    if (!batch_ || batch_->rows == 0) batch_.emplace(engine_->store(), rows, pad_);
+    while (batch_->rows < batch_->capacity()) {
+      call_released("sample", engine_->arena(), seconds,
+                    [&] { table_.sample(*batch_, 1, batch_->capacity() - batch_->rows); });
+    }
+    return take();
+  }
+
+  // The rows of a part-filled batch, or None.
+  py::object take_rest() {
+    const SoleUse sole(busy_, "iterator");
+    return batch_ && batch_->rows > 0 ? take() : py::none();
+  }
+
+ private:
+  struct ItemFormat {
+    std::shared_ptr<OutputFormat> output;
+    std::vector<bool> squeezed;
+    std::vector<size_t> lengths;
+  };
+
+  const ItemFormat& format_of(uint32_t schema) {
+    auto found = formats_.find(schema);
+    if (found != formats_.end()) return found->second;
+    ItemFormat format;
+    std::tie(format.output, format.squeezed, format.lengths) =
+        describe_(schema).cast<std::tuple<std::shared_ptr<OutputFormat>, std::vector<bool>, std::vector<size_t>>>();
+    return formats_.emplace(schema, std::move(format)).first->second;
+  }
+
+  py::object take() {
+    TrajectoryBatch batch = std::move(*batch_);
+    batch_.reset();
+    const ItemFormat& format = format_of(batch.schema());
+    const std::vector<Leaf>& leaves = format.output->leaves();
+    if (leaves.size() != batch.columns().size()) fail(Fault::kCorrupt, "an item does not match its description");
+    SmallList<py::object> arrays(leaves.size());
+    SmallList<py::object> lengths(leaves.size());
+    for (size_t i = 0; i < leaves.size(); ++i) {
+      TrajectoryBatch::Column& column = batch.columns()[i];
+      if (column.step_bytes != leaves[i].field().sampled_bytes()) fail(Fault::kCorrupt, "an item does not match its description");
+      const size_t required = format.squeezed.at(i) ? 1 : format.lengths.at(i);
+      for (size_t row = 0; required != 0 && row < batch.rows; ++row) {
+        if (column.length(row) == required) continue;
+        fail(Fault::kValue, "sample: ", leaves[i].name(), " should have ", required, " steps, but an item has ", column.length(row));
+      }
+      if (pad_) {
+        lengths[i] = new_vector(NPY_INT32, batch.rows);
+        for (size_t row = 0; row < batch.rows; ++row) data_of<int32_t>(lengths[i])[row] = static_cast<int32_t>(column.length(row));
+      }
+      const npy_intp outer[] = {static_cast<npy_intp>(batch.rows), static_cast<npy_intp>(batch.pad(column))};
+      arrays[i] = leaves[i].wrap(std::move(column.values), {outer + (batched_ ? 0 : 1), outer + (format.squeezed[i] ? 1 : 2)});
+    }
+    py::object data = format.output->nest().build(arrays.data());
+    if (pad_) data = py::dict(py::arg("data") = data, py::arg("length") = format.output->nest().build(lengths.data()));
+    return batched_ ? InfoArrays(batch.info, batch.rows).sample_with(data) : single_sample(batch.info, data);
+  }
+
+  std::shared_ptr<Engine> engine_;
+  Table& table_;
+  py::object describe_;
+  bool batched_;
+  bool pad_;
+  std::optional<TrajectoryBatch> batch_;
+  std::map<uint32_t, ItemFormat> formats_;
+  std::atomic<bool> busy_ = false;
+};
+
+}  // namespace
+
+void bind_trajectory_reader(py::module_& module) {
+  py::class_<Reader>(module, "Reader")
+      .def(py::init<std::shared_ptr<Engine>, size_t, py::object, bool, bool>())
+      .def("next", &Reader::next)
+      .def("take_rest", &Reader::take_rest);
+}
+
+}  // namespace replaycore

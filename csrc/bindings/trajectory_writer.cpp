@@ -1,0 +1,183 @@
+// The native half of a TrajectoryWriter. It handles steps and items of a structure that it has seen, and asks
+// Python to describe any other.
+#include <cmath>
+
+#include "bindings/history.h"
+#include "bindings/nest.h"
+
+namespace replaycore {
+namespace {
+
+constexpr size_t kMostKnownItems = 64;
+
+bool is_container(PyObject* value) { return PyDict_Check(value) || PyTuple_Check(value) || PyList_Check(value); }
+
+class Writer {
+ public:
+  Writer(std::shared_ptr<Engine> engine, size_t keep_alive)
+      : history_(std::make_shared<History>(std::move(engine), keep_alive)), step_(py::none()) {}
+
+  // False if the step has parts that are not yet columns.
+  bool append(py::handle step, bool partial, py::handle timeout) {
+    const SoleUse sole(history_->busy, "writer");
+    TrajectoryWriter& writer = history_->open_writer();
+    const double seconds = timeout_seconds("append", timeout, HUGE_VAL);
+    Inputs inputs;
+    if (!read_step(step_, history_->leaves, step, inputs)) return false;
+    size_t bytes = 0;
+    for (const auto& value : values_) bytes += writer.field(value.column).bytes;
+    call("append", arena(), seconds, bytes, [&] { writer.append(values_, partial); });
+    send_if_possible();
+    return true;
+  }
+
+  // Adds columns, unless `step` would then be refused.
+  void widen(py::handle numbered, const py::list& new_leaves, py::handle step) {
+    const SoleUse sole(history_->busy, "writer");
+    Nest wider(numbered);
+    std::vector<Leaf> leaves = history_->leaves;
+    std::vector<Field> fields;
+    for (const py::handle leaf : new_leaves) fields.push_back(leaves.emplace_back(leaf).field());
+    Inputs inputs;
+    if (!read_step(wider, leaves, step, inputs)) throw py::type_error("append: the step changed while it was being read");
+    history_->open_writer().add_columns(fields);
+    history_->leaves = std::move(leaves);
+    step_ = std::move(wider);
+  }
+
+  // The key, or zero if items like this have not been described.
+  uint64_t create_item(size_t table, double priority, py::handle trajectory, py::handle timeout) {
+    const SoleUse sole(history_->busy, "writer");
+    TrajectoryWriter& writer = history_->open_writer();
+    const double seconds = timeout_seconds("create_item", timeout, HUGE_VAL);
+    Inputs inputs;
+    const auto known = std::ranges::find_if(known_, [&](const KnownItem& item) {
+      return item.table == table && read_item(item, trajectory, inputs);
+    });
+    if (known == known_.end()) return 0;
+    const uint64_t key =
+        call("create_item", arena(), seconds, 0, [&] { return writer.create_item(table, priority, known->schema, selections_); });
+    send_if_possible();
+    return key;
+  }
+
+  // `lengths` has the number of steps that each column must have, or zero for any.
+  void describe_item(size_t table, uint32_t schema, py::handle numbered, const py::list& columns,
+                     const std::vector<size_t>& lengths) {
+    const SoleUse sole(history_->busy, "writer");
+    KnownItem item{table, schema, Nest(numbered), {}};
+    for (const py::handle object : columns) {
+      const TrajectoryColumn* column = as_trajectory_column(object.ptr());
+      if (column == nullptr || column->history != history_) {
+        fail(Fault::kValue, "create_item: a column comes from another writer's history");
+      }
+      item.columns.push_back({column->range.column, lengths.at(item.columns.size()), column->squeezed});
+    }
+    if (known_.size() == kMostKnownItems) known_.pop_back();
+    known_.insert(known_.begin(), std::move(item));
+  }
+
+  void flush(const std::string& operation, size_t most_pending, double seconds) {
+    const SoleUse sole(history_->busy, "writer");
+    TrajectoryWriter& writer = history_->open_writer();
+    call(operation.c_str(), arena(), seconds, 0, [&] { writer.flush(most_pending); });
+  }
+
+  template <class Use>
+  auto with_writer(const Use& use) {
+    const SoleUse sole(history_->busy, "writer");
+    return use(history_->open_writer());
+  }
+  void close() {
+    const SoleUse sole(history_->busy, "writer");
+    history_->writer.reset();
+    history_->engine.reset();
+  }
+  py::object column(size_t number) {
+    std::ignore = history_->leaves.at(number);
+    return make_history_column(history_, number);
+  }
+
+ private:
+  struct KnownColumn {
+    size_t column;
+    size_t length;
+    bool squeezed;
+  };
+  struct KnownItem {
+    size_t table;
+    uint32_t schema;
+    Nest nest;
+    std::vector<KnownColumn> columns;
+  };
+
+  Arena& arena() { return history_->engine->arena(); }
+
+  bool read_step(const Nest& nest, const std::vector<Leaf>& leaves, py::handle step, Inputs& inputs) {
+    const TrajectoryWriter& writer = history_->open_writer();
+    values_.clear();
+    return nest.visit<Nest::Match::kPartial>(step.ptr(), [&](size_t number, PyObject* value) {
+      if (is_container(value)) return false;
+      if (writer.step_is_open() && number < history_->leaves.size() &&
+          writer.reference(number, writer.end_step() - 1) == TrajectoryWriter::Reference::kPresent) {
+        fail(Fault::kValue, "append: ", leaves[number].name(), " already has a value in this partial step");
+      }
+      values_.push_back({number, leaves.at(number).take("append", value, Leaf::kOneValue, inputs)});
+      return true;
+    });
+  }
+
+  bool read_item(const KnownItem& item, py::handle trajectory, Inputs& inputs) {
+    selections_.resize(item.columns.size());
+    return item.nest.visit<Nest::Match::kExact>(trajectory.ptr(), [&](size_t number, PyObject* object) {
+      const TrajectoryColumn* given = as_trajectory_column(object);
+      const KnownColumn& known = item.columns.at(number);
+      if (given == nullptr || given->history != history_ || given->range.column != known.column ||
+          given->squeezed != known.squeezed || given->range.count == 0 ||
+          (known.length != 0 && given->range.count != known.length)) {
+        return false;
+      }
+      given->check_present("create_item", Fault::kValue);
+      if (!given->listed.empty()) inputs.hold(object);
+      selections_[number] = given->selection();
+      return true;
+    });
+  }
+
+  // The call has succeeded by now. Items that cannot go yet wait for a later call, and flush() says why.
+  void send_if_possible() {
+    try {
+      history_->writer->send();
+    } catch (const Blocked&) {  // NOLINT(bugprone-empty-catch)
+    } catch (const Error&) {    // NOLINT(bugprone-empty-catch)
+    }
+  }
+
+  std::shared_ptr<History> history_;
+  Nest step_;
+  std::vector<KnownItem> known_;
+  std::vector<TrajectoryWriter::Value> values_;
+  std::vector<Selection> selections_;
+};
+
+}  // namespace
+
+void bind_trajectory_writer(py::module_& module) {
+  bind_history(module);
+  py::class_<Writer>(module, "Writer")
+      .def(py::init<std::shared_ptr<Engine>, size_t>())
+      .def("append", &Writer::append)
+      .def("widen", &Writer::widen)
+      .def("create_item", &Writer::create_item)
+      .def("describe_item", &Writer::describe_item)
+      .def("flush", &Writer::flush)
+      .def("close", &Writer::close)
+      .def("column", &Writer::column)
+      .def("episode_steps", [](Writer& self) { return self.with_writer([](auto& writer) { return writer.episode_steps(); }); })
+      .def("end_episode", [](Writer& self, bool clear) { self.with_writer([&](auto& writer) { writer.end_episode(clear); }); })
+      .def("set_keep_alive", [](Writer& self, size_t column, size_t steps) {
+        self.with_writer([&](auto& writer) { writer.set_keep_alive(column, steps); });
+      });
+}
+
+}  // namespace replaycore
