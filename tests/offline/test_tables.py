@@ -129,6 +129,13 @@ def test_hdf5_links_to_other_files_are_not_followed(tmp_path):
         list(read(tmp_path / "data.h5"))
 
 
+def test_an_hdf5_name_that_is_not_text(tmp_path):
+    with h5py.File(tmp_path / "data.h5", "w") as file:
+        file.update({**D4RL, b"\xff": TABLE["rewards"]})
+    with pytest.raises(ValueError, match="data.h5: .*not UTF-8"):
+        list(read(tmp_path / "data.h5"))
+
+
 def test_d3rlpy_2_keeps_arrays_by_episode(tmp_path):
     columns = {"num_episodes": 3, "columns": ["observations", "actions", "rewards", "terminated"]}
     for i, e in enumerate(EPISODES):
@@ -184,6 +191,21 @@ def test_a_broken_parquet_row_is_named_or_skipped(tmp_path):
         list(read(path))
     with pytest.warns(UserWarning, match="skipped 1 bad record"):
         assert [len(episode) for episode in read(path, on_bad_record="skip")] == [5, 3, 2, 4]
+
+
+def test_damage_anywhere_in_a_parquet_footer_is_survived(tmp_path):
+    """Asking pyarrow for a column's entry would abort the process for some of these."""
+    path = tmp_path / "data.parquet"
+    pq.write_table(pq.read_table(save_parquet(path, D4RL)), path, store_schema=False)
+    whole, refusals = path.read_bytes(), []
+    for at in range(len(whole) - pq.read_metadata(path).serialized_size - 8, len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :])
+        try:
+            list(read(path))
+        except ValueError as error:
+            refusals.append(str(error))
+    assert len(refusals) > 100
+    assert all(message.startswith(str(path)) for message in refusals)
 
 
 def test_rllibs_episode_format_is_refused_with_the_setting_to_change(tmp_path):

@@ -46,7 +46,7 @@ class _Dataset:
 
 def read(stream: IO[bytes], file: File, scan: Scan) -> Events:
     with _h5py().File(stream, "r") as root:
-        names = list(root)
+        names = _names(root)
         episodes = sorted(
             (int(match[1]), name) for name in names if (match := _MINARI_EPISODE.fullmatch(name))
         )
@@ -116,6 +116,13 @@ def _d3rlpy_table(root: Any, matches: list[re.Match[str]]) -> dict[str, Any]:
     return table
 
 
+def _names(group: Any) -> list[str]:
+    names = list(group)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"a name in the group {group.name!r} is not UTF-8")
+    return names
+
+
 def _table(group: Any, names: list[str]) -> dict[str, Any]:
     h5py = _h5py()
     allowance: Iterator[int] = iter(range(_limits.FIELDS))  # Links can make a small file a huge tree.
@@ -129,8 +136,12 @@ def _table(group: Any, names: list[str]) -> dict[str, Any]:
             raise ValueError(f"{name!r} is a link, which could lead to another file and is not followed")
         node = parent[name]
         if isinstance(node, h5py.Dataset):
-            return _Dataset(node)
-        members = {key: member(node, key, depth + 1) for key in node} if isinstance(node, h5py.Group) else {}
+            try:
+                return _Dataset(node)
+            except TypeError as error:  # numpy has no such type
+                raise ValueError(f"column {name!r}: {error}") from None
+        keys = _names(node) if isinstance(node, h5py.Group) else []
+        members = {key: member(node, key, depth + 1) for key in keys}
         in_order = [f"_index_{i}" for i in range(len(members))]  # Minari's spelling of a tuple
         return (
             tuple(members[key] for key in in_order)

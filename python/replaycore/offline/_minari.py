@@ -188,8 +188,8 @@ class ArrowReader:
 
 def _table(stream: IO[bytes], is_parquet: bool) -> dict[str, Any]:
     if is_parquet:
-        file = _parquet.open_file(stream)
-        if _parquet.row_bytes(file) * file.metadata.num_rows > 4 * _limits.EPISODE_BYTES:
+        file, row_bytes = _parquet.open_file(stream)
+        if row_bytes * file.metadata.num_rows > _limits.EPISODE_BYTES:
             raise ValueError(f"an episode is larger than {_limits.size(_limits.EPISODE_BYTES)}")
         table = file.read(use_threads=False)
     else:

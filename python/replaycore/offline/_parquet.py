@@ -9,27 +9,25 @@ from replaycore.offline._steps import Steps
 _MAX_BATCH_ROWS = 4096
 
 
-def open_file(stream: IO[bytes]) -> Any:
+def open_file(stream: IO[bytes]) -> tuple[Any, int]:
+    """Returns the file and an estimate of the bytes in a row."""
     file = _arrow.pyarrow(".parquet").ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-    if row_bytes(file) > _limits.RECORD_BYTES:
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    size = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    if size <= _limits.RECORD_BYTES:
+        # Repeated values take no room in the file, so one row is measured too. The footer counts them,
+        # but pyarrow aborts the process when asked for a column's entry in a damaged one.
+        first = next(file.iter_batches(batch_size=1, use_threads=False), None)
+        size = max(size, 1, 0 if first is None else first.nbytes)
+    if size > _limits.RECORD_BYTES:
         raise ValueError(f"one step is larger than {_limits.size(_limits.RECORD_BYTES)}")
-    return file
-
-
-def row_bytes(file: Any) -> int:
-    """An estimate from the footer. Values are counted too, since repeated ones take no room in the file."""
-    largest = 1
-    for index in range(file.num_row_groups):
-        group = file.metadata.row_group(index)
-        values = sum(group.column(column).num_values for column in range(group.num_columns))
-        largest = max(largest, max(group.total_byte_size, 4 * values) // max(1, group.num_rows))
-    return largest
+    return file, size
 
 
 def read(stream: IO[bytes], name: str, scan: Scan) -> Events:
     scan.note_format("RLlib Parquet")
     try:
-        file = open_file(stream)
+        file, row_bytes = open_file(stream)
         names = tuple(file.schema_arrow.names)
         if names == ("item",):
             raise ValueError(
@@ -42,7 +40,7 @@ def read(stream: IO[bytes], name: str, scan: Scan) -> Events:
         yield scan.bad_record(name, error)
         return
     first_row = 1
-    size = min(_MAX_BATCH_ROWS, max(1, _limits.CHUNK_BYTES // row_bytes(file)))
+    size = min(_MAX_BATCH_ROWS, max(1, _limits.CHUNK_BYTES // row_bytes))
     for batch in file.iter_batches(batch_size=size, use_threads=False):
         if batch.num_rows:
             yield from _convert(batch, name, first_row, scan)
