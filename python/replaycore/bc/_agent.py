@@ -260,7 +260,7 @@ def _padded(rows: Array, batch: Batch) -> Array:
 
 
 def _norm(vector: Array) -> float:
-    square = float(vector @ vector)
+    square = float(vector.dot(vector))
     return math.sqrt(square) if math.isfinite(square) else float(np.linalg.norm(vector.astype(np.float64)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycore.bc._checks import Array, integer
 from replaycore.bc._nest import Leaf, integer_range
-from replaycore.bc._networks import MAX_WIDTH, sigmoid
+from replaycore.bc._networks import MAX_WIDTH, ones, sigmoid
 
 MIN_DEVIATION = 1e-3
 
@@ -77,7 +77,7 @@ class Categorical(Head):
         chosen = starts + labels
         shifted = outputs - outputs.take(starts + best)[:, None]
         gradient = np.exp(shifted, order="C")
-        totals = gradient @ np.ones(self.classes, gradient.dtype)
+        totals = gradient.dot(ones(self.classes))
         gradient /= totals[:, None]
         gradient.ravel()[chosen] -= 1
         losses = np.log(totals) - shifted.take(chosen)
@@ -123,7 +123,7 @@ class SquaredError(Head):
 
     def loss(self, outputs: Array, actions: Array) -> tuple[Array, Array, float | None]:
         errors = outputs - actions.reshape(outputs.shape).astype(outputs.dtype, copy=False)
-        return np.einsum("ij,ij->i", errors, errors) / self.width, errors * (2 / self.width), None
+        return np.square(errors).dot(ones(self.width)) / self.width, errors * (2 / self.width), None
 
     def greedy(self, outputs: Array) -> Array:
         return self._within_spec(self.predictions(outputs))

@@ -62,11 +62,9 @@ class Model:
 
     def join(self, arrays: Parameters, source: str) -> Array:
         """Returns one array for each parameter as a new vector, laid out like `flat`."""
-        got = (
-            {name: np.shape(value) for name, value in arrays.items()}
-            if isinstance(arrays, Mapping)
-            else arrays
-        )
+        got: Any = arrays
+        if isinstance(arrays, Mapping):
+            got = {name: np.asarray(value).shape for name, value in arrays.items()}
         if got != self.shapes:
             raise ValueError(f"the network's {source} must return arrays of shapes {self.shapes}, got {got}")
         return np.concatenate([arrays[name] for name in self.shapes], axis=None, dtype=np.float32)
@@ -88,12 +86,13 @@ class Model:
         state = np.zeros((outer[0], self.state_size), np.float32) if state is None else state
         is_first = np.zeros(outer, bool) if is_first is None else is_first
         outputs, new_state, cache = self.network.forward(self.params, inputs, state, is_first)
-        expected, got = ((*outer, self.output_size), state.shape), (np.shape(outputs), np.shape(new_state))
+        outputs, new_state = np.asarray(outputs, np.float32), np.asarray(new_state)
+        expected, got = ((*outer, self.output_size), state.shape), (outputs.shape, new_state.shape)
         if got != expected:
             raise ValueError(
                 f"the network's forward must return outputs and state of shapes {expected}, got {got}"
             )
-        return np.asarray(outputs, np.float32).reshape(-1, self.output_size), new_state, cache
+        return outputs.reshape(-1, self.output_size), new_state, cache
 
     def describe(self) -> dict[str, Any]:
         """All that is needed to build this model again, apart from the variables and the user's own code."""

@@ -1,5 +1,6 @@
 """Networks: pure functions of their parameters, each with its backward pass."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol, TypeAlias, runtime_checkable
@@ -61,7 +62,7 @@ class Dense:
         """Returns the input and every layer's output."""
         values = [rows]
         for i, (weight, bias) in enumerate(self.names):
-            rows = rows @ params[weight]
+            rows = rows.dot(params[weight])  # `@` is measurably slower to dispatch.
             rows += params[bias]
             if i < len(self.hidden_sizes):
                 rows = np.tanh(rows, out=rows) if self.activation == "tanh" else np.maximum(rows, 0, out=rows)
@@ -78,14 +79,13 @@ class Dense:
         to_input: bool,
     ) -> Array:
         """Puts the parameters' gradients `into` a dict. Returns the input's gradient, if `to_input`."""
-        ones = np.ones(len(gradient), gradient.dtype)  # A product with it is faster than sum(axis=0).
+        summing = ones(len(gradient))
         for i, (weight, bias) in reversed(list(enumerate(self.names))):
             if i < len(self.hidden_sizes):
                 gradient = self._through_activation(gradient, values[i + 1])
-            into[weight], into[bias] = values[i].T @ gradient, ones @ gradient
+            into[weight], into[bias] = values[i].T.dot(gradient), summing.dot(gradient)
             if i or to_input:
-                # BLAS has a faster kernel for small matrices that are not transposed.
-                gradient = gradient @ np.ascontiguousarray(params[weight].T)
+                gradient = gradient.dot(params[weight].T)
         return gradient
 
     def _through_activation(self, gradient: Array, output: Array) -> Array:
@@ -242,6 +242,12 @@ def describe_network(network: Network) -> dict[str, Any]:
     if isinstance(network, (MLP, GRU)) and type(network) in (MLP, GRU):  # A subclass may compute anything.
         return {"kind": type(network).__name__, **network._options()}
     return {"kind": "custom", "name": type(network).__name__, "state_size": int(network.state_size)}
+
+
+@functools.lru_cache(maxsize=8)
+def ones(length: int) -> Array:
+    """A shared vector of ones: a product with it is much faster than a sum along an axis."""
+    return np.ones(length, np.float32)
 
 
 def sigmoid(x: Array) -> Array:
