@@ -123,6 +123,7 @@ void bind_engine(py::module_& module) {
       .def_static("attach", [](int descriptor) { return std::make_shared<Engine>(descriptor); })
       .def("open_to_others", [](Engine& engine) { engine.arena().open_to_others(); })
       .def("descriptor", [](Engine& engine) { return engine.arena().descriptor(); })
+      .def("table_count", &Engine::table_count)
       .def("nbytes", [](Engine& engine) { return engine.arena().committed_bytes(); })
       .def("close", [](Engine& engine) { engine.arena().close(); })
       .def("stop",

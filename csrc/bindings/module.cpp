@@ -8,7 +8,7 @@ namespace replaycore {
 namespace {
 
 py::object exception_for(Fault fault) {
-  const auto builtin = py::reinterpret_borrow<py::object, py::handle>;
+  const auto builtin = [](PyObject* type) { return py::reinterpret_borrow<py::object>(type); };
   switch (fault) {
     case Fault::kValue:
     case Fault::kCorrupt:

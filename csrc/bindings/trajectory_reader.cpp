@@ -25,12 +25,6 @@ class Reader {
     return take();
   }
 
-  // The rows of a part-filled batch, or None.
-  py::object take_rest() {
-    const SoleUse sole(busy_, "iterator");
-    return batch_ && batch_->rows > 0 ? take() : py::none();
-  }
-
  private:
   struct ItemFormat {
     std::shared_ptr<OutputFormat> output;
@@ -90,8 +84,7 @@ class Reader {
 void bind_trajectory_reader(py::module_& module) {
   py::class_<Reader>(module, "Reader")
       .def(py::init<std::shared_ptr<Engine>, size_t, py::object, bool, bool>())
-      .def("next", &Reader::next)
-      .def("take_rest", &Reader::take_rest);
+      .def("next", &Reader::next);
 }
 
 }  // namespace replaycore

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-MAX_NESTING = 32
+from replaycore import _arrays, _nests
+from replaycore._nests import MAX_NESTING
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -104,7 +105,18 @@ def as_specs(nest: Any, where: str, _depth: int = 0) -> Any:
         return Spec(nest.shape, nest.dtype, nest.start, nest.start + nest.nvec - 1)
     if "MultiBinary" in spaces:
         return Spec(nest.shape, nest.dtype, 0, 1)
+    if type(nest).__name__.endswith(("TensorSpec", "ShapeDtypeStruct")):
+        return Spec(nest.shape, getattr(nest.dtype, "as_numpy_dtype", nest.dtype))
     raise TypeError(
         f"{where}: expected rc.Spec or a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple space, "
         f"got {type(nest).__name__}. Encode other values as arrays of a fixed size."
     )
+
+
+def specs_to_json(specs: Any) -> Any:
+    """Bounds are left out, since no table enforces them."""
+    return _nests.to_json(specs, lambda spec: [spec.shape, _arrays.dtype_to_json(spec.dtype), spec.name])
+
+
+def specs_from_json(saved: Any) -> Any:
+    return _nests.from_json(saved, lambda spec: Spec(spec[0], _arrays.dtype_from_json(spec[1]), name=spec[2]))

@@ -1,0 +1,60 @@
+"""Finding another process's shared memory.
+
+An arena is a memfd, which the kernel frees with its last user but which has no path of its own. It is found by
+its name among the descriptors in /proc, where only processes of the same user can look.
+"""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from replaycore import _core
+from replaycore.errors import ReverbError
+
+CAN_SHARE = sys.platform == "linux"
+
+
+def _listing(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _descriptor_paths(hint: str | None) -> Iterator[str]:
+    if hint is not None:
+        yield hint
+    for process in filter(str.isdigit, _listing("/proc")):
+        with contextlib.suppress(OSError):
+            if os.stat(f"/proc/{process}").st_uid == os.geteuid():
+                yield from (f"/proc/{process}/fd/{number}" for number in _listing(f"/proc/{process}/fd"))
+
+
+def hint_for(engine: _core.Engine) -> str:
+    """Where to look first, for as long as this process keeps the engine."""
+    return f"/proc/{os.getpid()}/fd/{engine.descriptor()}"
+
+
+def attach(name: str, hint: str | None = None, besides: _core.Engine | None = None) -> _core.Engine | None:
+    """The running engine of this name, if there is one."""
+    target = f"/memfd:{name} (deleted)"
+    seen = set() if besides is None else {os.fstat(besides.descriptor()).st_ino}
+    for path in _descriptor_paths(hint):
+        try:
+            if os.readlink(path) != target:
+                continue
+            descriptor = os.open(path, os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError:
+            continue
+        try:
+            inode = os.fstat(descriptor).st_ino
+            # The other process may have reused the number since it was read.
+            if inode not in seen and os.readlink(f"/proc/self/fd/{descriptor}") == target:
+                seen.add(inode)
+                return _core.Engine.attach(descriptor)
+        except ReverbError:
+            continue  # It has stopped, and only its clients keep it.
+        finally:
+            os.close(descriptor)
+    return None

@@ -1,0 +1,46 @@
+"""What sampling returns."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from replaycore import _core
+
+
+class SampleInfo(NamedTuple):
+    """About each row of a sample: arrays for a batch, scalars for a single item.
+
+    Attributes:
+        key: uint64. Names the item in priority updates, and is never reused.
+        probability: float64. Of this draw picking this item.
+        table_size: int64. The number of items when it was drawn.
+        priority: float64. As it was given, with no exponent applied.
+        times_sampled: int32. Counts this draw.
+    """
+
+    key: Any
+    probability: Any
+    table_size: Any
+    priority: Any
+    times_sampled: Any = 1
+
+    def weights(
+        self, beta: float, *, normalize: bool = True, min_probability: float | None = None
+    ) -> npt.NDArray[np.float32]:
+        """Importance weights, `(table_size * probability) ** -beta` (Schaul et al., 2016).
+
+        They are divided by the batch's largest. Pass `buffer.min_probability()` to divide by the whole table's
+        largest instead, or `normalize=False` not to divide.
+        """
+        return _core.importance_weights(self.probability, self.table_size, beta, normalize, min_probability)
+
+
+class ReplaySample(NamedTuple):
+    """`data` is a plain nest of C-contiguous, writable arrays, which the library never changes afterwards."""
+
+    info: SampleInfo
+    data: Any
+
+
+_core.set_sample_types(ReplaySample, SampleInfo)

@@ -1,0 +1,94 @@
+"""Rules for when a table may be sampled and written.
+
+All four keep `inserts * samples_per_insert - samples` between `min_diff` and `max_diff`, and allow no sampling
+while there are fewer than `min_size_to_sample` items. Below that size, inserts always proceed.
+"""
+
+import sys
+import warnings
+
+from replaycore import _checks
+
+__all__ = ["MinSize", "Queue", "RateLimiter", "SampleToInsertRatio", "Stack"]
+
+_LARGEST = 2**62
+
+
+class RateLimiter:
+    """The base of the four limiters, for annotations. A limiter holds only settings, so tables can share one."""
+
+    _native: tuple[float, int, float, float]  # samples_per_insert, min_size_to_sample, min_diff, max_diff
+    _arguments: tuple[object, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RateLimiter) and self._native == other._native
+
+    def __hash__(self) -> int:
+        return hash(self._native)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self._arguments))})"
+
+
+class MinSize(RateLimiter):
+    """Sampling waits until the table has this many items. Inserts never wait."""
+
+    def __init__(self, min_size_to_sample: int) -> None:
+        size = _checks.integer("MinSize: min_size_to_sample", min_size_to_sample, 1, _LARGEST)
+        self._native = (1.0, size, -sys.float_info.max, sys.float_info.max)
+        self._arguments = (size,)
+
+
+class SampleToInsertRatio(RateLimiter):
+    """Holds samples and inserts to a ratio, by making whichever is ahead wait.
+
+    Args:
+        samples_per_insert: How often each item is sampled, on average.
+        min_size_to_sample: Sampling waits for this many items.
+        error_buffer: How far the balance may stray from `samples_per_insert * min_size_to_sample`, or a pair
+            `(min_diff, max_diff)`. A whole batch and a whole write must fit in that range together.
+    """
+
+    def __init__(
+        self, samples_per_insert: float, min_size_to_sample: int, error_buffer: float | tuple[float, float]
+    ) -> None:
+        name = "SampleToInsertRatio"
+        ratio = _checks.real(f"{name}: samples_per_insert", samples_per_insert)
+        if ratio <= 0:
+            raise ValueError(f"{name}: samples_per_insert must be above 0, got {ratio}")
+        size = _checks.integer(f"{name}: min_size_to_sample", min_size_to_sample, 1, _LARGEST)
+        if isinstance(error_buffer, (tuple, list)) and len(error_buffer) == 2:
+            low, high = (_checks.real(f"{name}: error_buffer", bound) for bound in error_buffer)
+        else:
+            error = _checks.real(f"{name}: error_buffer", error_buffer)
+            low, high = ratio * size - error, ratio * size + error
+        if not high - low >= 2 * max(1.0, ratio):
+            raise ValueError(
+                f"{name}: error_buffer must span at least {2 * max(1.0, ratio)}, got {high - low}; "
+                "in a narrower range, samplers and writers could each wait for the other"
+            )
+        if low > ratio * size:
+            raise ValueError(
+                f"{name}: min_diff must be at most samples_per_insert * min_size_to_sample, {ratio * size}, got {low}"
+            )
+        if high < ratio * size:
+            warnings.warn(
+                f"{name}: max_diff is below samples_per_insert * min_size_to_sample, so writers will wait "
+                "as soon as sampling may start",
+                stacklevel=2,
+            )
+        self._native = (ratio, size, low, high)
+        self._arguments = (ratio, size, (low, high))
+
+
+class Queue(RateLimiter):
+    """Inserts wait while `size` items are unsampled, and samples wait while none is."""
+
+    def __init__(self, size: int) -> None:
+        size = _checks.integer(f"{type(self).__name__}: size", size, 1, _LARGEST)
+        self._native = (1.0, 1, 0.0, float(size))
+        self._arguments = (size,)
+
+
+class Stack(Queue):
+    """The same limits as Queue. The order comes from the table's selectors."""
