@@ -9,22 +9,25 @@ constexpr size_t kWriteArguments = kStepArguments + 2;
 
 uint64_t stream_from(const char* operation, py::handle stream) {
   if (PyBool_Check(stream.ptr()) || PyIndex_Check(stream.ptr()) == 0) {
-    throw py::type_error(concat(operation, ": stream must be an integer, got ", Py_TYPE(stream.ptr())->tp_name));
+    throw py::type_error(
+        concat(operation, ": stream must be an integer, got ", Py_TYPE(stream.ptr())->tp_name));
   }
   const Py_ssize_t number = PyNumber_AsSsize_t(stream.ptr(), nullptr);
   if (number == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
   if (number < 0 || number == PY_SSIZE_T_MAX) {
-    fail(Fault::kValue, operation, ": stream must be from 0 to 2**63 - 2, got ", py::str(stream).cast<std::string>());
+    fail(Fault::kValue, operation, ": stream must be from 0 to 2**63 - 2, got ",
+         py::str(stream).cast<std::string>());
   }
   return static_cast<uint64_t>(number);
 }
 
-// add() is the one call short enough for pybind11's dispatch to show, so it is a plain function whose self is a
-// capsule that holds the Buffer.
+// add() is the one call short enough for pybind11's dispatch to show, so it is a plain function whose self is
+// a capsule that holds the Buffer.
 PyObject* add_directly(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   try {
     if (count != kWriteArguments) throw py::type_error("add: wrong number of arguments");
-    (*static_cast<std::shared_ptr<Buffer>*>(PyCapsule_GetPointer(capsule, nullptr)))->write(Buffer::Mode::kAdd, arguments);
+    (*static_cast<std::shared_ptr<Buffer>*>(PyCapsule_GetPointer(capsule, nullptr)))
+        ->write(Buffer::Mode::kAdd, arguments);
     Py_RETURN_NONE;
   } catch (py::error_already_set& error) {
     error.restore();
@@ -35,31 +38,38 @@ PyObject* add_directly(PyObject* capsule, PyObject* const* arguments, Py_ssize_t
 }
 
 py::object make_adder(const std::shared_ptr<Buffer>& buffer) {
-  static PyMethodDef method{"add", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(add_directly)), METH_FASTCALL,
-                            nullptr};
-  const py::object capsule = own(PyCapsule_New(new std::shared_ptr<Buffer>(buffer), nullptr, [](PyObject* self) {
-    delete static_cast<std::shared_ptr<Buffer>*>(PyCapsule_GetPointer(self, nullptr));
-  }));
+  static PyMethodDef method{"add", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(add_directly)),
+                            METH_FASTCALL, nullptr};
+  const py::object capsule =
+      own(PyCapsule_New(new std::shared_ptr<Buffer>(buffer), nullptr, [](PyObject* self) {
+        delete static_cast<std::shared_ptr<Buffer>*>(PyCapsule_GetPointer(self, nullptr));
+      }));
   return own(PyCFunction_New(&method, capsule.ptr()));
 }
 
 }  // namespace
 
 Buffer::Buffer(std::shared_ptr<Engine> engine, py::handle schema)
-    : engine_(std::move(engine)), table_(engine_->table(0)), format_(schema), writer_(*engine_, format_.layout()) {}
+    : engine_(std::move(engine)),
+      table_(engine_->table(0)),
+      format_(schema),
+      writer_(*engine_, format_.layout()) {}
 
 void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
   const char* operation = mode == Mode::kAdd ? "add" : (mode == Mode::kExtend ? "extend" : "add_batch");
   engine_->check_writable(operation);
   const double seconds = timeout_seconds(operation, arguments[kStepArguments + 1], usual_timeout());
-  const npy_intp rows = mode == Mode::kAdd ? Leaf::kOneValue : format_.count_rows(operation, arguments[kReward]);
+  const npy_intp rows =
+      mode == Mode::kAdd ? Leaf::kOneValue : format_.count_rows(operation, arguments[kReward]);
   Inputs inputs;
   SmallList<const Byte*> values(format_.value_count());
   const Steps steps = format_.read(operation, arguments, rows, values.data(), inputs);
   const uint64_t stream = mode == Mode::kAddBatch ? 0 : stream_from(operation, arguments[kStepArguments]);
-  const Byte* mask = mode == Mode::kAddBatch ? format_.read_mask(arguments[kStepArguments], rows, inputs) : nullptr;
+  const Byte* mask =
+      mode == Mode::kAddBatch ? format_.read_mask(arguments[kStepArguments], rows, inputs) : nullptr;
   if (mode == Mode::kAddBatch && steps.count > kMostStreams) {
-    fail(Fault::kValue, "add_batch: at most ", kMostStreams, " rows, each a stream; for consecutive steps use extend");
+    fail(Fault::kValue, "add_batch: at most ", kMostStreams,
+         " rows, each a stream; for consecutive steps use extend");
   }
   if (steps.priority != nullptr) {
     auto* priorities = const_cast<double*>(steps.priority);  // our own copy
@@ -76,10 +86,11 @@ void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
     writer_.extend(steps, stream, done);
   });
   if (writer_.take_warning() &&
-      PyErr_WarnEx(PyExc_UserWarning,
-                   "most steps do not continue the one before, so their windows are cut to one step. If several "
-                   "environments share this buffer, give each its own stream=, or use add_batch",
-                   2) < 0) {
+      PyErr_WarnEx(
+          PyExc_UserWarning,
+          "most steps do not continue the one before, so their windows are cut to one step. If several "
+          "environments share this buffer, give each its own stream=, or use add_batch",
+          2) < 0) {
     throw py::error_already_set();
   }
 }
@@ -118,7 +129,8 @@ py::object Buffer::sample(py::handle batch_size, py::handle timeout, py::handle 
 
 py::tuple Buffer::read(py::handle tickets, size_t batch_size) {
   const py::object array = own(PyArray_FROMANY(tickets.ptr(), NPY_UINT64, 1, 1, NPY_ARRAY_IN_ARRAY));
-  const std::span<const uint64_t> list(data_of<uint64_t>(array), static_cast<size_t>(PyArray_SIZE(as_array(array))));
+  const std::span<const uint64_t> list(data_of<uint64_t>(array),
+                                       static_cast<size_t>(PyArray_SIZE(as_array(array))));
   size_t used = 0;
   size_t found = 0;
   const py::object sample = gather(batch_size, py::none(), [&](TransitionSink& sink) {
@@ -129,14 +141,16 @@ py::tuple Buffer::read(py::handle tickets, size_t batch_size) {
 }
 
 void bind_buffer(py::module_& module) {
-  module.def("check_batch_size",
-             [](const std::string& operation, py::handle size) { return batch_size_from(operation.c_str(), size); });
+  module.def("check_batch_size", [](const std::string& operation, py::handle size) {
+    return batch_size_from(operation.c_str(), size);
+  });
   py::class_<Buffer, std::shared_ptr<Buffer>>(module, "Buffer")
       .def(py::init<std::shared_ptr<Engine>, py::handle>())
       .def("adder", make_adder)
       .def("write",
            [](Buffer& buffer, uint8_t mode, const py::tuple& arguments, bool dry_run) {
-             if (arguments.size() != kWriteArguments) throw py::type_error("write: wrong number of arguments");
+             if (arguments.size() != kWriteArguments)
+               throw py::type_error("write: wrong number of arguments");
              buffer.write(static_cast<Buffer::Mode>(mode), PySequence_Fast_ITEMS(arguments.ptr()), dry_run);
            })
       .def("end_episode", &Buffer::end_episode)

@@ -47,7 +47,8 @@ class Saving {
   }
 
   py::object items(size_t table, size_t first, size_t most) {
-    const size_t count = std::min(most, snapshot().item_count(table) - std::min(first, snapshot().item_count(table)));
+    const size_t count =
+        std::min(most, snapshot().item_count(table) - std::min(first, snapshot().item_count(table)));
     py::object bytes = new_vector(NPY_UINT8, count * sizeof(ItemEntry));
     const WithoutGil released;
     snapshot().copy_items(table, first, {data_of<ItemEntry>(bytes), count});
@@ -76,10 +77,12 @@ class Saving {
 struct Loading {
   Loading(std::shared_ptr<Engine> target, const Buffer* buffer, const py::buffer& chunks)
       : engine(std::move(target)),
-        restorer(*engine, rows_from<ChunkEntry>(chunks), buffer != nullptr ? buffer->format().layout().stride : 0,
+        restorer(*engine, rows_from<ChunkEntry>(chunks),
+                 buffer != nullptr ? buffer->format().layout().stride : 0,
                  buffer != nullptr ? buffer->format().layout().windows.length : 0) {}
 
-  void load_chunks(const std::vector<size_t>& numbers, const std::vector<size_t>& offsets, const py::buffer& segment) {
+  void load_chunks(const std::vector<size_t>& numbers, const std::vector<size_t>& offsets,
+                   const py::buffer& segment) {
     const py::buffer_info bytes = segment.request();
     const auto size = static_cast<size_t>(bytes.size * bytes.itemsize);
     const WithoutGil released;
@@ -94,7 +97,8 @@ struct Loading {
   void load_table(size_t table, const CounterValues& values, const py::buffer& items) {
     const std::vector<ItemEntry> entries = rows_from<ItemEntry>(items);
     const WithoutGil released;
-    restorer.load_table(table, std::apply([](auto... each) { return TableCounters{each...}; }, values), entries);
+    restorer.load_table(table, std::apply([](auto... each) { return TableCounters{each...}; }, values),
+                        entries);
   }
 
   std::shared_ptr<Engine> engine;
@@ -109,11 +113,13 @@ void bind_checkpoints(py::module_& module) {
       .def("chunks",
            [](Saving& saving) {
              const std::vector<ChunkEntry>& chunks = saving.snapshot().chunks();
-             return py::bytes(reinterpret_cast<const char*>(chunks.data()), chunks.size() * sizeof(ChunkEntry));
+             return py::bytes(reinterpret_cast<const char*>(chunks.data()),
+                              chunks.size() * sizeof(ChunkEntry));
            })
       .def("counters",
            [](Saving& saving, size_t table) {
-             const auto& [inserts, samples, departed, extent, seed, streams, priority] = saving.snapshot().counters(table);
+             const auto& [inserts, samples, departed, extent, seed, streams, priority] =
+                 saving.snapshot().counters(table);
              return CounterValues(inserts, samples, departed, extent, seed, streams, priority);
            })
       .def("item_count", [](Saving& saving, size_t table) { return saving.snapshot().item_count(table); })

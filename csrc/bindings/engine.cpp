@@ -37,11 +37,12 @@ std::span<const uint64_t> keys_of(py::handle array) {
 }
 
 // None unless the arguments are plain vectors, which Python then makes them.
-std::optional<size_t> mutate(Engine& engine, size_t index, py::handle keys, py::handle priorities, py::handle deletes,
-                             py::handle timeout) {
+std::optional<size_t> mutate(Engine& engine, size_t index, py::handle keys, py::handle priorities,
+                             py::handle deletes, py::handle timeout) {
   const bool is_double = is_vector(priorities, NPY_DOUBLE);
   if (!is_vector(keys, NPY_UINT64) || (!is_double && !is_vector(priorities, NPY_FLOAT)) ||
-      !PyArray_SAMESHAPE(as_array(keys), as_array(priorities)) || (!deletes.is_none() && !is_vector(deletes, NPY_UINT64))) {
+      !PyArray_SAMESHAPE(as_array(keys), as_array(priorities)) ||
+      (!deletes.is_none() && !is_vector(deletes, NPY_UINT64))) {
     return std::nullopt;
   }
   const char* operation = deletes.is_none() ? "update_priorities" : "mutate_priorities";
@@ -50,12 +51,13 @@ std::optional<size_t> mutate(Engine& engine, size_t index, py::handle keys, py::
   Table& table = engine.table(index);
   // A copy, so that what was checked is what is used.
   const size_t count = keys_of(keys).size();
-  const std::vector<double> values = is_double
-                                         ? std::vector<double>(data_of<double>(priorities), data_of<double>(priorities) + count)
-                                         : std::vector<double>(data_of<float>(priorities), data_of<float>(priorities) + count);
+  const std::vector<double> values =
+      is_double ? std::vector<double>(data_of<double>(priorities), data_of<double>(priorities) + count)
+                : std::vector<double>(data_of<float>(priorities), data_of<float>(priorities) + count);
   table.check_priorities(operation, values);
   const std::span<const uint64_t> updated = keys_of(keys);
-  const std::span<const uint64_t> deleted = deletes.is_none() ? std::span<const uint64_t>() : keys_of(deletes);
+  const std::span<const uint64_t> deleted =
+      deletes.is_none() ? std::span<const uint64_t>() : keys_of(deletes);
   return call(operation, engine.arena(), seconds, 8 * (count + deleted.size()),
               [&] { return table.mutate(updated, values, deleted); });
 }
@@ -77,11 +79,14 @@ void bind_tables(py::class_<Engine, std::shared_ptr<Engine>>& engine_class) {
              const TableCounters counters = engine.table(table).counters();
              return std::pair(counters.inserts, counters.samples);
            })
-      .def("unique_samples", [](Engine& engine, size_t table) { return engine.table(table).unique_samples(); })
-      .def("min_probability", [](Engine& engine, size_t table) { return engine.table(table).min_probability(); })
-      .def("can_insert", [](Engine& engine, size_t table, size_t count) { return engine.table(table).can_insert(count); })
-      .def("can_sample",
-           [](Engine& engine, size_t table, size_t count) { return engine.table(table).available(count) == count; })
+      .def("unique_samples",
+           [](Engine& engine, size_t table) { return engine.table(table).unique_samples(); })
+      .def("min_probability",
+           [](Engine& engine, size_t table) { return engine.table(table).min_probability(); })
+      .def("can_insert",
+           [](Engine& engine, size_t table, size_t count) { return engine.table(table).can_insert(count); })
+      .def("can_sample", [](Engine& engine, size_t table,
+                            size_t count) { return engine.table(table).available(count) == count; })
       .def("await_samples",
            [](Engine& engine, size_t index, size_t count, double seconds) {
              const Table& table = engine.table(index);
@@ -90,7 +95,8 @@ void bind_tables(py::class_<Engine, std::shared_ptr<Engine>>& engine_class) {
              });
            })
       .def("next_seed", [](Engine& engine, size_t table) { return engine.table(table).next_random().next(); })
-      .def("default_priority", [](Engine& engine, size_t table) { return engine.table(table).default_priority(); })
+      .def("default_priority",
+           [](Engine& engine, size_t table) { return engine.table(table).default_priority(); })
       .def("check_priority",
            [](Engine& engine, size_t table, const std::string& operation, double priority) {
              engine.table(table).check_priorities(operation.c_str(), {&priority, 1});
@@ -132,11 +138,13 @@ void bind_engine(py::module_& module) {
              for (size_t i = 0; i < engine.table_count(); ++i) engine.table(i).announce();
            })
       .def("check_host", [](Engine& engine) { engine.arena().check_host(); })
-      .def("check_writable", [](Engine& engine, const std::string& operation) { engine.check_writable(operation.c_str()); })
+      .def("check_writable",
+           [](Engine& engine, const std::string& operation) { engine.check_writable(operation.c_str()); })
       .def("forbid_writes", &Engine::forbid_writes)
       .def("texts", [](Engine& engine) { return engine.catalog().texts(); })
       .def("intern", [](Engine& engine, const std::string& text, size_t max_texts, py::handle timeout) {
-        return with_lock("add", engine, timeout, [&](const Lock& lock) { return engine.catalog().intern(lock, text, max_texts); });
+        return with_lock("add", engine, timeout,
+                         [&](const Lock& lock) { return engine.catalog().intern(lock, text, max_texts); });
       });
   bind_tables(engine_class);
 }

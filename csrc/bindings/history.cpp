@@ -7,8 +7,7 @@ namespace {
 
 // A history's column is a selection of all its steps, which is worked out anew at each use.
 struct ColumnObject {
-  PyObject_HEAD
-  TrajectoryColumn column;
+  PyObject_HEAD TrajectoryColumn column;
 };
 
 PyTypeObject* selection_type = nullptr;
@@ -48,22 +47,24 @@ Selection steps_of(PyObject* self) {
   const TrajectoryColumn& column = column_of(self);
   if (Py_TYPE(self) == selection_type) return column.selection();
   const TrajectoryWriter& writer = column.history->open_writer();
-  return {column.range.column, static_cast<size_t>(writer.end_step() - writer.first_step()), writer.first_step()};
+  return {column.range.column, static_cast<size_t>(writer.end_step() - writer.first_step()),
+          writer.first_step()};
 }
 
 // History is not clamped, as a list would be: a window that reaches before the first step is a mistake.
 int64_t resolve(Py_ssize_t index, const Selection& from, bool is_history, const Leaf& leaf) {
   const auto length = static_cast<Py_ssize_t>(from.count);
   if (index >= length || index < -length) {
-    fail(index < 0 && is_history ? Fault::kValue : Fault::kIndex, "history: step ", index, " of ", leaf.name(),
-         " does not exist; there are ", length, " steps");
+    fail(index < 0 && is_history ? Fault::kValue : Fault::kIndex, "history: step ", index, " of ",
+         leaf.name(), " does not exist; there are ", length, " steps");
   }
   return from.step(static_cast<size_t>(index < 0 ? index + length : index));
 }
 
 Py_ssize_t index_from(PyObject* index) {
   if (PyBool_Check(index) || PyIndex_Check(index) == 0) {
-    throw py::type_error(concat("history: expected an integer, a slice or a list of integers, got ", Py_TYPE(index)->tp_name));
+    throw py::type_error(
+        concat("history: expected an integer, a slice or a list of integers, got ", Py_TYPE(index)->tp_name));
   }
   const Py_ssize_t value = PyNumber_AsSsize_t(index, PyExc_IndexError);
   if (value == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
@@ -77,7 +78,8 @@ void select_slice(PyObject* slice, const Selection& from, bool is_history, Traje
   if (PySlice_Unpack(slice, &start, &stop, &step) < 0) throw py::error_already_set();
   const auto length = static_cast<Py_ssize_t>(from.count);
   if (is_history && step > 0 && start < 0) resolve(start, from, true, leaf_of(chosen));
-  if (is_history && step > 0 && stop > length && stop != PY_SSIZE_T_MAX) resolve(stop - 1, from, true, leaf_of(chosen));
+  if (is_history && step > 0 && stop > length && stop != PY_SSIZE_T_MAX)
+    resolve(stop - 1, from, true, leaf_of(chosen));
   chosen.range.count = static_cast<size_t>(PySlice_AdjustIndices(length, &start, &stop, step));
   if (chosen.range.count == 0) return;
   chosen.range.start = from.step(static_cast<size_t>(start));
@@ -94,7 +96,8 @@ PyObject* select(PyObject* self, PyObject* index) {
     TrajectoryColumn chosen{column.history, {from.column}, {}, false};
     if (PySlice_Check(index)) {
       select_slice(index, from, is_history, chosen);
-    } else if (PyList_Check(index) || PyRange_Check(index) || (PyArray_Check(index) && PyArray_NDIM(as_array(index)) == 1)) {
+    } else if (PyList_Check(index) || PyRange_Check(index) ||
+               (PyArray_Check(index) && PyArray_NDIM(as_array(index)) == 1)) {
       for (const py::handle each : py::handle(index)) {
         chosen.listed.push_back(resolve(index_from(each.ptr()), from, is_history, leaf_of(column)));
       }
@@ -141,10 +144,14 @@ PyObject* get_shape(PyObject* self, void* /*unused*/) {
 }
 
 PyObject* get_dtype(PyObject* self, void* /*unused*/) {
-  return guarded(self, [](const TrajectoryColumn& column) { return py::object(leaf_of(column).description().attr("dtype")); });
+  return guarded(self, [](const TrajectoryColumn& column) {
+    return py::object(leaf_of(column).description().attr("dtype"));
+  });
 }
 
-PyObject* get_squeezed(PyObject* self, void* /*unused*/) { return PyBool_FromLong(static_cast<long>(column_of(self).squeezed)); }
+PyObject* get_squeezed(PyObject* self, void* /*unused*/) {
+  return PyBool_FromLong(static_cast<long>(column_of(self).squeezed));
+}
 
 PyTypeObject* add_type(py::module_& module, const char* name, std::vector<PyType_Slot> slots) {
   slots.insert(slots.end(), {{Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
@@ -152,7 +159,8 @@ PyTypeObject* add_type(py::module_& module, const char* name, std::vector<PyType
                              {Py_sq_item, reinterpret_cast<void*>(item_at)},
                              {Py_sq_length, reinterpret_cast<void*>(length_of)},
                              {0, nullptr}});
-  PyType_Spec spec{name, sizeof(ColumnObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots.data()};
+  PyType_Spec spec{name, sizeof(ColumnObject), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                   slots.data()};
   py::object type = own(PyType_FromSpec(&spec));
   module.attr(type.attr("__name__")) = type;
   return reinterpret_cast<PyTypeObject*>(type.release().ptr());
@@ -189,7 +197,8 @@ void bind_history(py::module_& module) {
                                      {"dtype", get_dtype, nullptr, nullptr, nullptr},
                                      {"is_squeezed", get_squeezed, nullptr, nullptr, nullptr},
                                      {}};
-  selection_type = add_type(module, "replaycore.TrajectoryColumn", {{Py_tp_methods, methods}, {Py_tp_getset, attributes}});
+  selection_type =
+      add_type(module, "replaycore.TrajectoryColumn", {{Py_tp_methods, methods}, {Py_tp_getset, attributes}});
   history_type = add_type(module, "replaycore._core.HistoryColumn", {});
 }
 

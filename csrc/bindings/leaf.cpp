@@ -39,8 +39,10 @@ Leaf::Leaf(py::handle description)
       dtype_(description.attr("dtype")),
       shape_(description.attr("shape").cast<std::vector<npy_intp>>()),
       casts_(description.attr("casts").cast<bool>()) {
-  if (!PyArray_DescrCheck(dtype_.ptr()) || PyDataType_REFCHK(descr()) || shape_.size() + 2 > kMostDimensions) {
-    fail(Fault::kValue, name_, ": expected a fixed-size dtype and at most ", kMostDimensions - 2, " dimensions");
+  if (!PyArray_DescrCheck(dtype_.ptr()) || PyDataType_REFCHK(descr()) ||
+      shape_.size() + 2 > kMostDimensions) {
+    fail(Fault::kValue, name_, ": expected a fixed-size dtype and at most ", kMostDimensions - 2,
+         " dimensions");
   }
   type_ = PyArray_ISNBO(descr()->byteorder) ? descr()->type_num : NPY_NOTYPE;
   std::tie(field_.frames, field_.options, field_.low, field_.high) =
@@ -49,7 +51,8 @@ Leaf::Leaf(py::handle description)
   for (const npy_intp length : shape_) bytes *= static_cast<double>(length);
   field_.bytes = bytes >= 0 && bytes <= kLargestStep ? static_cast<uint32_t>(bytes) : UINT32_MAX;
   if (!field_.is_valid() || (field_.has(Field::kQuantized) && type_ != NPY_FLOAT)) {
-    fail(Fault::kValue, name_, ": a step may have at most 1 GiB, and a stack at most ", kLargestStack, " frames");
+    fail(Fault::kValue, name_, ": a step may have at most 1 GiB, and a stack at most ", kLargestStack,
+         " frames");
   }
 }
 
@@ -68,34 +71,38 @@ const Byte* Leaf::take(const char* operation, PyObject* value, npy_intp rows, In
     taken = take_scalar(value, inputs);
   }
   if (taken != nullptr) return taken;
-  const py::object converted =
-      description_.attr("convert")(operation, py::handle(value), rows == kOneValue ? py::none() : py::cast(rows));
+  const py::object converted = description_.attr("convert")(operation, py::handle(value),
+                                                            rows == kOneValue ? py::none() : py::cast(rows));
   if (PyArray_CheckExact(converted.ptr())) taken = take_array(operation, converted.ptr(), rows, inputs);
-  if (taken == nullptr) throw py::type_error(concat(operation, ": ", name_, " changed while it was being read"));
+  if (taken == nullptr)
+    throw py::type_error(concat(operation, ": ", name_, " changed while it was being read"));
   return taken;
 }
 
 const Byte* Leaf::take_array(const char* operation, PyObject* value, npy_intp rows, Inputs& inputs) const {
   PyArrayObject* array = as_array(value);
-  if (!PyArray_IS_C_CONTIGUOUS(array) || !has_shape(array, {&rows, rows == kOneValue ? 0U : 1U})) return nullptr;
-  if (!field_.has(Field::kQuantized) && (PyArray_DESCR(array) == descr() ||
-                                         PyArray_EquivTypes(PyArray_DESCR(array), descr()) != 0)) {
+  if (!PyArray_IS_C_CONTIGUOUS(array) || !has_shape(array, {&rows, rows == kOneValue ? 0U : 1U}))
+    return nullptr;
+  if (!field_.has(Field::kQuantized) &&
+      (PyArray_DESCR(array) == descr() || PyArray_EquivTypes(PyArray_DESCR(array), descr()) != 0)) {
     inputs.hold(value);
     return data_of(value);
   }
   if (type_ != NPY_FLOAT || !casts_ || !PyArray_ISBEHAVED_RO(array)) return nullptr;
   const auto count = static_cast<size_t>(PyArray_SIZE(array));
   const bool is_double = PyArray_TYPE(array) == NPY_DOUBLE;
-  if (!field_.has(Field::kQuantized)) return is_double ? narrow({data_of<double>(value), count}, inputs) : nullptr;
+  if (!field_.has(Field::kQuantized))
+    return is_double ? narrow({data_of<double>(value), count}, inputs) : nullptr;
   if (!is_double && PyArray_TYPE(array) != NPY_FLOAT) return nullptr;
   Byte* levels = inputs.scratch(count);
-  const bool inside = is_double ? quantize(field_, std::span<const double>(data_of<double>(value), count), levels)
-                                : quantize(field_, std::span<const float>(data_of<float>(value), count), levels);
+  const bool inside = is_double
+                          ? quantize(field_, std::span<const double>(data_of<double>(value), count), levels)
+                          : quantize(field_, std::span<const float>(data_of<float>(value), count), levels);
   if (!inside) {
     const py::handle values(value);
     fail(Fault::kValue, operation, ": ", name_, " must lie between ", field_.low, " and ", field_.high,
-         " to be stored as uint8, got values from ", py::str(values.attr("min")()).cast<std::string>(), " to ",
-         py::str(values.attr("max")()).cast<std::string>());
+         " to be stored as uint8, got values from ", py::str(values.attr("min")()).cast<std::string>(),
+         " to ", py::str(values.attr("max")()).cast<std::string>());
   }
   return levels;
 }
@@ -133,8 +140,8 @@ py::object Leaf::create(std::span<const npy_intp> outer, Byte* data) const {
   npy_intp shape[kMostDimensions];
   std::ranges::copy(shape_, std::ranges::copy(outer, shape).out);
   Py_INCREF(dtype_.ptr());
-  return own(PyArray_NewFromDescr(&PyArray_Type, descr(), static_cast<int>(outer.size() + shape_.size()), shape,
-                                  nullptr, data, data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr));
+  return own(PyArray_NewFromDescr(&PyArray_Type, descr(), static_cast<int>(outer.size() + shape_.size()),
+                                  shape, nullptr, data, data != nullptr ? NPY_ARRAY_CARRAY : 0, nullptr));
 }
 
 py::object Leaf::new_array(std::span<const npy_intp> outer) const {
@@ -160,14 +167,17 @@ py::object Leaf::wrap(Block block, std::span<const npy_intp> outer) const {
 
 void Leaf::check_output(py::handle array, std::span<const npy_intp> outer) const {
   if (!PyArray_Check(array.ptr())) {
-    throw py::type_error(concat("sample: out's ", name_, " must be a numpy array, got ", Py_TYPE(array.ptr())->tp_name));
+    throw py::type_error(
+        concat("sample: out's ", name_, " must be a numpy array, got ", Py_TYPE(array.ptr())->tp_name));
   }
   const auto text = [](const py::handle& object) { return py::str(object).cast<std::string>(); };
-  if (!has_shape(as_array(array), outer) || PyArray_EquivTypes(PyArray_DESCR(as_array(array)), descr()) == 0) {
+  if (!has_shape(as_array(array), outer) ||
+      PyArray_EquivTypes(PyArray_DESCR(as_array(array)), descr()) == 0) {
     std::vector<npy_intp> shape(outer.begin(), outer.end());
     shape.insert(shape.end(), shape_.begin(), shape_.end());
-    fail(Fault::kValue, "sample: out's ", name_, " must be ", text(dtype_), " of shape ", text(py::tuple(py::cast(shape))),
-         ", got ", text(array.attr("dtype")), " of shape ", text(array.attr("shape")));
+    fail(Fault::kValue, "sample: out's ", name_, " must be ", text(dtype_), " of shape ",
+         text(py::tuple(py::cast(shape))), ", got ", text(array.attr("dtype")), " of shape ",
+         text(array.attr("shape")));
   }
   if (!PyArray_IS_C_CONTIGUOUS(as_array(array)) || !PyArray_ISWRITEABLE(as_array(array))) {
     fail(Fault::kValue, "sample: out's ", name_, " must be C-contiguous and writable");

@@ -43,7 +43,8 @@ class Inputs {
   Inputs& operator=(const Inputs&) = delete;
 
   void hold(PyObject* object) {
-    if (held_count_ == std::size(held_)) return more_held_.push_front(py::reinterpret_borrow<py::object>(object));
+    if (held_count_ == std::size(held_))
+      return more_held_.push_front(py::reinterpret_borrow<py::object>(object));
     held_[held_count_++] = Py_NewRef(object);
   }
   Byte* scratch(size_t bytes) {

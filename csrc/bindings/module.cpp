@@ -46,7 +46,8 @@ double timeout_seconds(const char* operation, py::handle timeout, double usual) 
     throw py::type_error(concat(operation, ": timeout must be a number of seconds or None, got ",
                                 Py_TYPE(timeout.ptr())->tp_name));
   }
-  if (!(seconds >= 0)) fail(Fault::kValue, operation, ": timeout must be zero or more seconds, got ", seconds);
+  if (!(seconds >= 0))
+    fail(Fault::kValue, operation, ": timeout must be zero or more seconds, got ", seconds);
   return seconds;
 }
 

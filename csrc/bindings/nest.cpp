@@ -25,15 +25,18 @@ bool Nest::is_like(PyObject* value) const {
   if (reinterpret_cast<PyObject*>(Py_TYPE(value)) == type_.ptr()) return true;
   if (PyTuple_CheckExact(value) || PyList_CheckExact(value)) return true;
   // Named tuples with other names would put values under the wrong ones.
-  return PyTuple_Check(value) && (!field_names_ || field_names_.equal(py::getattr(value, "_fields", field_names_)));
+  return PyTuple_Check(value) &&
+         (!field_names_ || field_names_.equal(py::getattr(value, "_fields", field_names_)));
 }
 
 py::object Nest::child_of(PyObject* value, size_t position) const {
   const auto index = static_cast<Py_ssize_t>(position);
   if (PyTuple_Check(value)) {
-    return py::reinterpret_borrow<py::object>(index < Py_SIZE(value) ? PyTuple_GET_ITEM(value, index) : nullptr);
+    return py::reinterpret_borrow<py::object>(index < Py_SIZE(value) ? PyTuple_GET_ITEM(value, index)
+                                                                     : nullptr);
   }
-  if (kind_ != Kind::kDict) return index < Py_SIZE(value) ? own(PySequence_GetItem(value, index)) : py::object();
+  if (kind_ != Kind::kDict)
+    return index < Py_SIZE(value) ? own(PySequence_GetItem(value, index)) : py::object();
 #if PY_VERSION_HEX >= 0x030d0000
   PyObject* found = nullptr;
   if (PyDict_GetItemRef(value, keys_[position].ptr(), &found) < 0) throw py::error_already_set();
@@ -51,7 +54,8 @@ py::object Nest::build(const py::object* leaves) const {
   if (kind_ == Kind::kDict) {
     py::object dict = own(PyDict_New());
     for (size_t i = 0; i < keys_.size(); ++i) {
-      if (PyDict_SetItem(dict.ptr(), keys_[i].ptr(), children_[i].build(leaves).ptr()) < 0) throw py::error_already_set();
+      if (PyDict_SetItem(dict.ptr(), keys_[i].ptr(), children_[i].build(leaves).ptr()) < 0)
+        throw py::error_already_set();
     }
     return dict;
   }

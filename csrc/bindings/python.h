@@ -73,7 +73,9 @@ auto call_released(const char* operation, Arena& arena, double seconds, const At
     arena.check_open();
     return arena.patiently(patience, attempt);
   } catch (const Error& error) {
-    if (error.fault() != Fault::kDeadline && error.fault() != Fault::kClosed && error.fault() != Fault::kMemory) throw;
+    if (error.fault() != Fault::kDeadline && error.fault() != Fault::kClosed &&
+        error.fault() != Fault::kMemory)
+      throw;
     fail(error.fault(), operation, ": ", error.what());
   }
 }

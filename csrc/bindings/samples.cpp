@@ -19,7 +19,8 @@ std::array<void*, 5> pointers_of(const InfoColumns& info) {
 }
 
 py::object make_sample(py::handle info_values, py::handle data) {
-  return make_named_tuple(sample_type, own(PyTuple_Pack(2, make_named_tuple(info_type, info_values).ptr(), data.ptr())));
+  return make_named_tuple(sample_type,
+                          own(PyTuple_Pack(2, make_named_tuple(info_type, info_values).ptr(), data.ptr())));
 }
 
 py::object as_contiguous(py::handle value, int type) {
@@ -36,7 +37,8 @@ py::object importance_weights(py::handle probabilities_in, py::handle sizes_in, 
   if (!PyArray_SAMESHAPE(shaped, as_array(size_array))) {
     fail(Fault::kValue, "weights: probability and table_size must have the same shape");
   }
-  if (!(beta >= 0) || std::isinf(beta)) fail(Fault::kValue, "weights: beta must be finite and not negative, got ", beta);
+  if (!(beta >= 0) || std::isinf(beta))
+    fail(Fault::kValue, "weights: beta must be finite and not negative, got ", beta);
   if (least_probability && !(*least_probability > 0 && *least_probability <= 1 && normalize)) {
     fail(Fault::kValue, "weights: min_probability must be above 0 and at most 1, and needs normalize=True");
   }
@@ -53,7 +55,9 @@ py::object importance_weights(py::handle probabilities_in, py::handle sizes_in, 
     valid &= relative[i] > 0 && probabilities[i] <= 1;
     least = std::min(least, relative[i]);
   }
-  if (!valid) fail(Fault::kValue, "weights: each probability must be above 0 and at most 1, and each table_size above 0");
+  if (!valid)
+    fail(Fault::kValue,
+         "weights: each probability must be above 0 and at most 1, and each table_size above 0");
   const double unit = least_probability.value_or(normalize ? least : 1);
   vectorized([relative, count, unit, beta, weights = data_of<float>(result)] {
     for (size_t i = 0; i < count; ++i) weights[i] = static_cast<float>(power(unit / relative[i], beta));
@@ -65,7 +69,8 @@ py::object importance_weights(py::handle probabilities_in, py::handle sizes_in, 
 
 size_t batch_size_from(const char* operation, py::handle value) {
   if (PyBool_Check(value.ptr()) || PyIndex_Check(value.ptr()) == 0) {
-    throw py::type_error(concat(operation, ": batch_size must be an integer, got ", Py_TYPE(value.ptr())->tp_name));
+    throw py::type_error(
+        concat(operation, ": batch_size must be an integer, got ", Py_TYPE(value.ptr())->tp_name));
   }
   const Py_ssize_t size = PyNumber_AsSsize_t(value.ptr(), nullptr);
   if (size == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
@@ -82,7 +87,8 @@ py::object new_vector(int type, size_t size) {
 
 InfoArrays::InfoArrays(size_t rows) : arrays_(py::tuple(std::size(kInfoTypes))) {
   Py_ssize_t position = 0;
-  for (const int type : kInfoTypes) PyTuple_SET_ITEM(arrays_.ptr(), position++, new_vector(type, rows).release().ptr());
+  for (const int type : kInfoTypes)
+    PyTuple_SET_ITEM(arrays_.ptr(), position++, new_vector(type, rows).release().ptr());
 }
 
 InfoArrays::InfoArrays(const InfoColumns& source, size_t rows) : InfoArrays(rows) {
@@ -95,8 +101,8 @@ InfoArrays::InfoArrays(const InfoColumns& source, size_t rows) : InfoArrays(rows
 
 InfoColumns InfoArrays::columns() const {
   const auto array = [&](Py_ssize_t position) { return PyTuple_GET_ITEM(arrays_.ptr(), position); };
-  return {data_of<uint64_t>(array(0)), data_of<double>(array(1)), data_of<int64_t>(array(2)), data_of<double>(array(3)),
-          data_of<int32_t>(array(4))};
+  return {data_of<uint64_t>(array(0)), data_of<double>(array(1)), data_of<int64_t>(array(2)),
+          data_of<double>(array(3)), data_of<int32_t>(array(4))};
 }
 
 py::object InfoArrays::sample_with(const py::object& data) const { return make_sample(arrays_, data); }
@@ -116,12 +122,14 @@ OutputFormat::OutputFormat(py::handle numbered, const py::list& leaves, py::obje
   for (const py::handle leaf : leaves) leaves_.emplace_back(leaf);
 }
 
-void OutputFormat::prepare(py::handle out, std::span<const npy_intp> outer, std::span<py::object> arrays) const {
+void OutputFormat::prepare(py::handle out, std::span<const npy_intp> outer,
+                           std::span<py::object> arrays) const {
   if (out.is_none()) {
     for (size_t i = 0; i < leaves_.size(); ++i) arrays[i] = leaves_[i].new_array(outer);
     return;
   }
-  if (Py_TYPE(out.ptr()) == reinterpret_cast<PyTypeObject*>(sample_type)) out = PyTuple_GET_ITEM(out.ptr(), 1);
+  if (Py_TYPE(out.ptr()) == reinterpret_cast<PyTypeObject*>(sample_type))
+    out = PyTuple_GET_ITEM(out.ptr(), 1);
   const bool matches = nest_.visit<Nest::Match::kLoose>(out.ptr(), [&](size_t number, PyObject* array) {
     leaves_[number].check_output(array, outer);
     arrays[number] = py::reinterpret_borrow<py::object>(array);
@@ -132,7 +140,9 @@ void OutputFormat::prepare(py::handle out, std::span<const npy_intp> outer, std:
     throw py::type_error("sample: out must be made of plain dicts, tuples and lists, like a sample's data");
   }
   for (size_t i = 0; i < leaves_.size(); ++i) {
-    const auto end_of = [&](size_t number) { return data_of(arrays[number]) + PyArray_NBYTES(as_array(arrays[number])); };
+    const auto end_of = [&](size_t number) {
+      return data_of(arrays[number]) + PyArray_NBYTES(as_array(arrays[number]));
+    };
     for (size_t j = 0; j < i; ++j) {
       if (std::max(data_of(arrays[i]), data_of(arrays[j])) < std::min(end_of(i), end_of(j))) {
         fail(Fault::kValue, "sample: out's ", leaves_[i].name(), " and ", leaves_[j].name(), " share memory");

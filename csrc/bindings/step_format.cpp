@@ -26,12 +26,13 @@ StepFormat::StepFormat(py::handle schema)
       layout_(layout_from(schema, *output_)) {}
 
 npy_intp StepFormat::count_rows(const char* operation, PyObject* reward) const {
-  if (PyArray_CheckExact(reward) && PyArray_NDIM(as_array(reward)) == 1) return PyArray_DIM(as_array(reward), 0);
+  if (PyArray_CheckExact(reward) && PyArray_NDIM(as_array(reward)) == 1)
+    return PyArray_DIM(as_array(reward), 0);
   return schema_.attr("count_rows")(operation, py::handle(reward)).cast<npy_intp>();
 }
 
-void StepFormat::read_nest(const char* operation, StepArgument which, const Nest& nest, PyObject* value, npy_intp rows,
-                           const Byte** values, Inputs& inputs) const {
+void StepFormat::read_nest(const char* operation, StepArgument which, const Nest& nest, PyObject* value,
+                           npy_intp rows, const Byte** values, Inputs& inputs) const {
   const auto take = [&](size_t number, PyObject* leaf) {
     values[number] = output_->leaves()[number].take(operation, leaf, rows, inputs);
     return true;
@@ -54,15 +55,18 @@ Steps StepFormat::read(const char* operation, PyObject* const* arguments, npy_in
   const auto take = [&](TransitionLayout::Column column, StepArgument argument) {
     return output_->leaves()[layout_.column(column)].take(operation, arguments[argument], rows, inputs);
   };
-  Steps steps{rows == Leaf::kOneValue ? 1 : static_cast<size_t>(rows), values, take(TransitionLayout::kReward, kReward),
-              take(TransitionLayout::kTerminated, kTerminated), take(TransitionLayout::kTruncated, kTruncated)};
+  Steps steps{rows == Leaf::kOneValue ? 1 : static_cast<size_t>(rows), values,
+              take(TransitionLayout::kReward, kReward), take(TransitionLayout::kTerminated, kTerminated),
+              take(TransitionLayout::kTruncated, kTruncated)};
   if (arguments[kPriority] == Py_None) return steps;
   // A copy, so that what is checked is what is used. One number serves for every row.
   const bool is_one = PyFloat_Check(arguments[kPriority]) || PyLong_Check(arguments[kPriority]) ||
                       PyArray_CheckScalar(arguments[kPriority]);
-  const Byte* given = priority_.take(operation, arguments[kPriority], is_one ? Leaf::kOneValue : rows, inputs);
+  const Byte* given =
+      priority_.take(operation, arguments[kPriority], is_one ? Leaf::kOneValue : rows, inputs);
   auto* priorities = reinterpret_cast<double*>(inputs.scratch(steps.count * sizeof(double)));
-  for (size_t i = 0; i < steps.count; ++i) std::memcpy(priorities + i, given + (is_one ? 0 : i * sizeof(double)), sizeof(double));
+  for (size_t i = 0; i < steps.count; ++i)
+    std::memcpy(priorities + i, given + (is_one ? 0 : i * sizeof(double)), sizeof(double));
   steps.priority = priorities;
   return steps;
 }

@@ -31,7 +31,8 @@ class StepFormat {
   // The length of the arrays given to extend() or add_batch().
   npy_intp count_rows(const char* operation, PyObject* reward) const;
   // `values` needs room for value_count() pointers. The result lives as long as it and `inputs`.
-  Steps read(const char* operation, PyObject* const* arguments, npy_intp rows, const Byte** values, Inputs& inputs) const;
+  Steps read(const char* operation, PyObject* const* arguments, npy_intp rows, const Byte** values,
+             Inputs& inputs) const;
   const Byte* read_mask(PyObject* mask, npy_intp rows, Inputs& inputs) const;
 
  private:

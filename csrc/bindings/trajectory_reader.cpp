@@ -12,7 +12,11 @@ class Reader {
   // `describe(schema)` returns the items' OutputFormat, whether each column is squeezed, and the number of
   // steps that each must have, or zero for any.
   Reader(std::shared_ptr<Engine> engine, size_t table, py::object describe, bool batched, bool pad)
-      : engine_(std::move(engine)), table_(engine_->table(table)), describe_(std::move(describe)), batched_(batched), pad_(pad) {}
+      : engine_(std::move(engine)),
+        table_(engine_->table(table)),
+        describe_(std::move(describe)),
+        batched_(batched),
+        pad_(pad) {}
 
   // Rows that were drawn before a timeout count towards the next call.
   py::object next(size_t rows, double seconds) {
@@ -37,7 +41,8 @@ class Reader {
     if (found != formats_.end()) return found->second;
     ItemFormat format;
     std::tie(format.output, format.squeezed, format.lengths) =
-        describe_(schema).cast<std::tuple<std::shared_ptr<OutputFormat>, std::vector<bool>, std::vector<size_t>>>();
+        describe_(schema)
+            .cast<std::tuple<std::shared_ptr<OutputFormat>, std::vector<bool>, std::vector<size_t>>>();
     return formats_.emplace(schema, std::move(format)).first->second;
   }
 
@@ -46,26 +51,33 @@ class Reader {
     batch_.reset();
     const ItemFormat& format = format_of(batch.schema());
     const std::vector<Leaf>& leaves = format.output->leaves();
-    if (leaves.size() != batch.columns().size()) fail(Fault::kCorrupt, "an item does not match its description");
+    if (leaves.size() != batch.columns().size())
+      fail(Fault::kCorrupt, "an item does not match its description");
     SmallList<py::object> arrays(leaves.size());
     SmallList<py::object> lengths(leaves.size());
     for (size_t i = 0; i < leaves.size(); ++i) {
       TrajectoryBatch::Column& column = batch.columns()[i];
-      if (column.step_bytes != leaves[i].field().sampled_bytes()) fail(Fault::kCorrupt, "an item does not match its description");
+      if (column.step_bytes != leaves[i].field().sampled_bytes())
+        fail(Fault::kCorrupt, "an item does not match its description");
       const size_t required = format.squeezed.at(i) ? 1 : format.lengths.at(i);
       for (size_t row = 0; required != 0 && row < batch.rows; ++row) {
         if (column.length(row) == required) continue;
-        fail(Fault::kValue, "sample: ", leaves[i].name(), " should have ", required, " steps, but an item has ", column.length(row));
+        fail(Fault::kValue, "sample: ", leaves[i].name(), " should have ", required,
+             " steps, but an item has ", column.length(row));
       }
       if (pad_) {
         lengths[i] = new_vector(NPY_INT32, batch.rows);
-        for (size_t row = 0; row < batch.rows; ++row) data_of<int32_t>(lengths[i])[row] = static_cast<int32_t>(column.length(row));
+        for (size_t row = 0; row < batch.rows; ++row)
+          data_of<int32_t>(lengths[i])[row] = static_cast<int32_t>(column.length(row));
       }
       const npy_intp outer[] = {static_cast<npy_intp>(batch.rows), static_cast<npy_intp>(batch.pad(column))};
-      arrays[i] = leaves[i].wrap(std::move(column.values), {outer + (batched_ ? 0 : 1), outer + (format.squeezed[i] ? 1 : 2)});
+      arrays[i] = leaves[i].wrap(std::move(column.values),
+                                 {outer + (batched_ ? 0 : 1), outer + (format.squeezed[i] ? 1 : 2)});
     }
     py::object data = format.output->nest().build(arrays.data());
-    if (pad_) data = py::dict(py::arg("data") = data, py::arg("length") = format.output->nest().build(lengths.data()));
+    if (pad_)
+      data =
+          py::dict(py::arg("data") = data, py::arg("length") = format.output->nest().build(lengths.data()));
     return batched_ ? InfoArrays(batch.info, batch.rows).sample_with(data) : single_sample(batch.info, data);
   }
 

@@ -10,7 +10,9 @@ namespace {
 
 constexpr size_t kMostKnownItems = 64;
 
-bool is_container(PyObject* value) { return PyDict_Check(value) || PyTuple_Check(value) || PyList_Check(value); }
+bool is_container(PyObject* value) {
+  return PyDict_Check(value) || PyTuple_Check(value) || PyList_Check(value);
+}
 
 class Writer {
  public:
@@ -39,7 +41,8 @@ class Writer {
     std::vector<Field> fields;
     for (const py::handle leaf : new_leaves) fields.push_back(leaves.emplace_back(leaf).field());
     Inputs inputs;
-    if (!read_step(wider, leaves, step, inputs)) throw py::type_error("append: the step changed while it was being read");
+    if (!read_step(wider, leaves, step, inputs))
+      throw py::type_error("append: the step changed while it was being read");
     history_->open_writer().add_columns(fields);
     history_->leaves = std::move(leaves);
     step_ = std::move(wider);
@@ -55,8 +58,9 @@ class Writer {
       return item.table == table && read_item(item, trajectory, inputs);
     });
     if (known == known_.end()) return 0;
-    const uint64_t key =
-        call("create_item", arena(), seconds, 0, [&] { return writer.create_item(table, priority, known->schema, selections_); });
+    const uint64_t key = call("create_item", arena(), seconds, 0, [&] {
+      return writer.create_item(table, priority, known->schema, selections_);
+    });
     send_if_possible();
     return key;
   }
@@ -173,8 +177,12 @@ void bind_trajectory_writer(py::module_& module) {
       .def("flush", &Writer::flush)
       .def("close", &Writer::close)
       .def("column", &Writer::column)
-      .def("episode_steps", [](Writer& self) { return self.with_writer([](auto& writer) { return writer.episode_steps(); }); })
-      .def("end_episode", [](Writer& self, bool clear) { self.with_writer([&](auto& writer) { writer.end_episode(clear); }); })
+      .def("episode_steps",
+           [](Writer& self) { return self.with_writer([](auto& writer) { return writer.episode_steps(); }); })
+      .def("end_episode",
+           [](Writer& self, bool clear) {
+             self.with_writer([&](auto& writer) { writer.end_episode(clear); });
+           })
       .def("set_keep_alive", [](Writer& self, size_t column, size_t steps) {
         self.with_writer([&](auto& writer) { writer.set_keep_alive(column, steps); });
       });

@@ -47,7 +47,8 @@ void Restorer::load_chunk(size_t number, const Byte* bytes) {
   const size_t size = std::clamp<size_t>(entry.capacity, least, std::min(4 * least + 4096, kLargestChunk));
   const Lock lock(engine_.arena());
   ids_[number] = store_.acquire(lock, size, size);
-  if (ids_[number] == 0) fail(Fault::kMemory, "max_bytes=", engine_.arena().max_bytes(), " is too small for the steps");
+  if (ids_[number] == 0)
+    fail(Fault::kMemory, "max_bytes=", engine_.arena().max_bytes(), " is too small for the steps");
   Chunk& chunk = store_[ids_[number]];
   chunk.stride.store(entry.stride);
   chunk.records.store(entry.records);
@@ -74,8 +75,9 @@ SavedItem Restorer::convert(const ItemEntry& entry) const {
               entry.first_record < entries_[entry.first_chunk].records,
           "an item outside its chunks");
   const bool is_window = stride_ != 0;
-  require(entry.extent > 0 && entry.extent <= (is_window ? longest_span_ : entries_[entry.last_chunk].blob_bytes),
-          "an item of impossible length");
+  require(
+      entry.extent > 0 && entry.extent <= (is_window ? longest_span_ : entries_[entry.last_chunk].blob_bytes),
+      "an item of impossible length");
   const ChunkRange range{ids_[entry.first_chunk], entry.first_record, ids_[entry.last_chunk]};
   const Place place{range, is_window ? entry.extent : 0, is_window ? 0 : entry.extent};
   return {{place, entry.priority, entry.key}, entry.stamp, entry.position, entry.times_sampled};

@@ -1,5 +1,5 @@
-// Fills a new engine from a checkpoint: first every chunk, then each table, then finish(). It believes nothing
-// that it is given. After an error the engine is good only for destroying. Used by one thread.
+// Fills a new engine from a checkpoint: first every chunk, then each table, then finish(). It believes
+// nothing that it is given. After an error the engine is good only for destroying. Used by one thread.
 #pragma once
 
 #include "checkpoint/entries.h"

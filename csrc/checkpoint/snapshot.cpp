@@ -30,7 +30,8 @@ Snapshot::~Snapshot() {
 // The chunk's place in `pinned_`, or that list's size.
 size_t Snapshot::find(ChunkId id) const {
   const auto found = std::ranges::lower_bound(pinned_, id, {}, &Pinned::id);
-  return found != pinned_.end() && found->id == id ? static_cast<size_t>(found - pinned_.begin()) : pinned_.size();
+  return found != pinned_.end() && found->id == id ? static_cast<size_t>(found - pinned_.begin())
+                                                   : pinned_.size();
 }
 
 void Snapshot::arrange() {

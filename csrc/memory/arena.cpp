@@ -64,7 +64,8 @@ Byte* Arena::carve(size_t bytes) {
   const size_t start = round_up(carved_, bytes >= kHugePage ? kHugePage : kCacheLine);
   if (start + bytes > pages_.size()) fail(Fault::kMemory, "the reserved address space is too small");
   carved_ = start + bytes;
-  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages) prefer_huge_pages(pages_.base() + start, bytes);
+  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages)
+    prefer_huge_pages(pages_.base() + start, bytes);
   return pages_.base() + start;
 }
 
@@ -74,7 +75,8 @@ std::pair<Byte*, size_t> Arena::carve_rest() {
   if (start >= pages_.size()) fail(Fault::kMemory, "the reserved address space is too small");
   const size_t bytes = std::min<size_t>(pages_.size() - start, kLargestHeap);
   carved_ = pages_.size();
-  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages) prefer_huge_pages(pages_.base() + start, bytes);
+  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages)
+    prefer_huge_pages(pages_.base() + start, bytes);
   return {pages_.base() + start, bytes};
 }
 
@@ -82,16 +84,17 @@ void Arena::check_headroom(size_t bytes) {
   if (unchecked_bytes_ + bytes <= kHeadroomInterval) return;
   const uint64_t headroom = headroom_bytes();
   if (headroom < bytes + kHeadroomMargin) {
-    fail(Fault::kMemory, "no room to grow beyond ", committed_bytes(), " bytes: the machine or its cgroup has ",
-         headroom, " left. Lower max_size, set max_bytes, or store images with rc.UInt8");
+    fail(Fault::kMemory, "no room to grow beyond ", committed_bytes(),
+         " bytes: the machine or its cgroup has ", headroom,
+         " left. Lower max_size, set max_bytes, or store images with rc.UInt8");
   }
   unchecked_bytes_ = 0;
 }
 
 void Arena::commit_or_fail(const void* start, size_t bytes) {
   if (!within_budget(bytes)) {
-    fail(Fault::kMemory, "max_bytes=", max_bytes(), " is too small: ", committed_bytes(), " bytes are in use and ",
-         bytes, " more are needed");
+    fail(Fault::kMemory, "max_bytes=", max_bytes(), " is too small: ", committed_bytes(),
+         " bytes are in use and ", bytes, " more are needed");
   }
   check_headroom(bytes);
   unchecked_bytes_ += bytes;
@@ -153,7 +156,8 @@ void Arena::wait(const Blocked& obstacle, Patience& patience) const {
       check_host();
       if (patience.poll) patience.poll();
     }
-    if (left <= 0) fail(Fault::kDeadline, "gave up after ", patience.seconds, " s waiting for ", obstacle.waiting_for);
+    if (left <= 0)
+      fail(Fault::kDeadline, "gave up after ", patience.seconds, " s waiting for ", obstacle.waiting_for);
     if (obstacle.wake == nullptr) {
       if (obstacle.ready()) return;
       sleep_seconds(1e-4);

@@ -72,7 +72,9 @@ class Arena {
   void open_to_others();
 
   // Whether max_bytes allows this many more.
-  bool within_budget(size_t bytes) const { return max_bytes() == 0 || committed_bytes() + bytes <= max_bytes(); }
+  bool within_budget(size_t bytes) const {
+    return max_bytes() == 0 || committed_bytes() + bytes <= max_bytes();
+  }
   // These two throw if there is no room, and need the lock once the arena is open to others.
   void check_headroom(size_t bytes);
   void commit_or_fail(const void* start, size_t bytes);

@@ -55,7 +55,7 @@ uint64_t group_headroom(const std::string& root, const GroupFiles& files, std::s
 
 uint64_t machine_bytes() {
 #ifdef __linux__
-  struct sysinfo info {};
+  struct sysinfo info{};
   if (sysinfo(&info) == 0) return (uint64_t{info.totalram} + info.totalswap) * info.mem_unit;
 #endif
   return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<uint64_t>(sysconf(_SC_PAGESIZE));

@@ -55,7 +55,7 @@ Pages::Pages(size_t least, size_t wanted, const std::string& shared_name) {
 }
 
 Pages::Pages(int descriptor) : descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
-  struct stat status {};
+  struct stat status{};
   if (descriptor_ < 0) fail(Fault::kValue, "cannot open the shared memory: ", last_error());
   const bool ours = fstat(descriptor_, &status) == 0 && status.st_uid == geteuid();
   const bool sized = status.st_size >= static_cast<off_t>(kHugePage);
@@ -98,7 +98,8 @@ void Pages::commit([[maybe_unused]] const void* start, [[maybe_unused]] size_t b
 #ifdef __linux__
   if (!shared() || bytes == 0) return;
   while (fallocate(descriptor_, 0, static_cast<const Byte*>(start) - base_, static_cast<off_t>(bytes)) != 0) {
-    if (errno != EINTR) fail(Fault::kMemory, "cannot grow shared memory by ", bytes, " bytes: ", last_error());
+    if (errno != EINTR)
+      fail(Fault::kMemory, "cannot grow shared memory by ", bytes, " bytes: ", last_error());
   }
 #endif
 }

@@ -34,7 +34,9 @@ class Heap final : public Selector {
     double rank;
     uint64_t stamp;
     SlotId slot;
-    bool precedes(const Entry& other) const { return rank != other.rank ? rank < other.rank : stamp < other.stamp; }
+    bool precedes(const Entry& other) const {
+      return rank != other.rank ? rank < other.rank : stamp < other.stamp;
+    }
   };
 
   Entry entry(SlotId slot, Ranking ranking) const { return {sign_ * ranking.priority, ranking.stamp, slot}; }

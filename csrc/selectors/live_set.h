@@ -52,7 +52,8 @@ class LiveSet {
 
   // `size` and `extent` are values that the caller read earlier.
   SlotId draw(Random& random, size_t size, size_t extent) const {
-    return static_cast<SlotId>(2 * size >= extent ? random.below(extent) : select(random.below(size), extent));
+    return static_cast<SlotId>(2 * size >= extent ? random.below(extent)
+                                                  : select(random.below(size), extent));
   }
 
   // Overwrites in place, so that samplers never see an empty set meanwhile.

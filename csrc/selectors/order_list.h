@@ -11,7 +11,10 @@ namespace replaycore {
 class OrderList final : public Selector {
  public:
   OrderList(Arena& arena, SlotArrays& arrays, const LiveSet& live, bool newest_first)
-      : ends_(arena.carve_committed<Links>()), links_(arrays.carve<Links>()), live_(live), newest_first_(newest_first) {}
+      : ends_(arena.carve_committed<Links>()),
+        links_(arrays.carve<Links>()),
+        live_(live),
+        newest_first_(newest_first) {}
 
   void insert(SlotId slot, Ranking /*ranking*/) override {
     const Node newest = ends_->before.load();
@@ -28,7 +31,9 @@ class OrderList final : public Selector {
     at(after).before.store(before);
   }
 
-  Pick pick(Random& /*random*/) override { return {(newest_first_ ? ends_->before : ends_->after).load() - 1, 1}; }
+  Pick pick(Random& /*random*/) override {
+    return {(newest_first_ ? ends_->before : ends_->after).load() - 1, 1};
+  }
 
   void rebuild(const RankingOf& /*ranking_of*/) override {
     Node kept = kEnds;

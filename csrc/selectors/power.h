@@ -22,7 +22,8 @@ namespace replaycore {
   const double s = (m - 1) / (m + 1);
   const double s2 = s * s;
   const double s4 = s2 * s2;
-  const double series = (1 + s2 * (1.0 / 3)) + s4 * ((1.0 / 5 + s2 * (1.0 / 7)) + s4 * (1.0 / 9 + s2 * (1.0 / 11)));
+  const double series =
+      (1 + s2 * (1.0 / 3)) + s4 * ((1.0 / 5 + s2 * (1.0 / 7)) + s4 * (1.0 / 9 + s2 * (1.0 / 11)));
   double exponent = y * (e + s * series * (2 / kLn2));
   exponent = exponent < 200 ? exponent : 200;
   exponent = exponent > -200 ? exponent : -200;

@@ -12,7 +12,9 @@ class Random {
 
   // SplitMix64.
   uint64_t next() { return scramble(state_ += kGolden); }
-  uint64_t below(uint64_t bound) { return static_cast<uint64_t>((static_cast<__uint128_t>(next()) * bound) >> 64); }
+  uint64_t below(uint64_t bound) {
+    return static_cast<uint64_t>((static_cast<__uint128_t>(next()) * bound) >> 64);
+  }
   double fraction() { return static_cast<double>(next() >> 11) * 0x1p-53; }
 
  private:

@@ -59,7 +59,8 @@ REPLAYCORE_AVX2 inline __m256 running_sums(__m256 x) {
 // Sums taken in this order need not rise monotonically, so a zero weight is ruled out explicitly.
 REPLAYCORE_AVX2 inline uint32_t eligible(__m256 weights, __m256 sums, __m256 target) {
   const __m256 positive = _mm256_cmp_ps(weights, _mm256_setzero_ps(), _CMP_GT_OQ);
-  return static_cast<uint32_t>(_mm256_movemask_ps(_mm256_and_ps(positive, _mm256_cmp_ps(sums, target, _CMP_GT_OQ))));
+  return static_cast<uint32_t>(
+      _mm256_movemask_ps(_mm256_and_ps(positive, _mm256_cmp_ps(sums, target, _CMP_GT_OQ))));
 }
 
 REPLAYCORE_AVX2 inline size_t choose_avx2(const Node& node, float fraction) {
@@ -99,7 +100,8 @@ template <size_t (*kChoose)(const Node&, float)>
   shared_random = random;
 }
 
-REPLAYCORE_AVX2 void descend_avx2(const Node* level, const Node* below, Random& random, std::span<SlotId> nodes) {
+REPLAYCORE_AVX2 void descend_avx2(const Node* level, const Node* below, Random& random,
+                                  std::span<SlotId> nodes) {
   descend<choose_avx2>(level, below, random, nodes);
 }
 

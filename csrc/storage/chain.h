@@ -58,7 +58,8 @@ class Chain {
 
   // These two need room.
   Record add_record() {
-    const Record record{chunk_->first_record() + size_t{mark_.records} * stride_, number(), current_, mark_.records};
+    const Record record{chunk_->first_record() + size_t{mark_.records} * stride_, number(), current_,
+                        mark_.records};
     chunk_->records.store(++mark_.records);
     room_ -= stride_;
     return record;

@@ -32,7 +32,8 @@ void ChunkStore::claim_heap() { std::tie(heap_, heap_bytes_) = arena_.carve_rest
 size_t ChunkStore::round_size(size_t bytes) { return class_bytes(size_class(bytes)); }
 
 ChunkId ChunkStore::acquire(const Lock& lock, size_t least, size_t wanted) {
-  if (wanted > kLargestChunk) fail(Fault::kValue, "a chunk of ", wanted, " bytes is above the limit of 3 GiB");
+  if (wanted > kLargestChunk)
+    fail(Fault::kValue, "a chunk of ", wanted, " bytes is above the limit of 3 GiB");
   const size_t close_enough = std::max(least, wanted / 4);
   ChunkId id = reuse(close_enough, wanted, 2 * wanted);
   if (id == 0) {
@@ -74,10 +75,12 @@ ChunkId ChunkStore::grow(size_t bytes) {
     const size_t needed = start + bytes - committed;
     if (!arena_.within_budget(needed)) return 0;
     if (start + bytes > heap_bytes_) {
-      fail(Fault::kMemory, "no room to grow beyond the ", heap_bytes_, " bytes of address space reserved for steps");
+      fail(Fault::kMemory, "no room to grow beyond the ", heap_bytes_,
+           " bytes of address space reserved for steps");
     }
     // Small chunks share one trip to the kernel.
-    size_t step = std::min(std::max(needed, std::min<size_t>(committed / 32, kLargestGrowth)), heap_bytes_ - committed);
+    size_t step =
+        std::min(std::max(needed, std::min<size_t>(committed / 32, kLargestGrowth)), heap_bytes_ - committed);
     if (!arena_.within_budget(step)) step = needed;
     arena_.commit_or_fail(heap_ + committed, step);
     header_->committed.store(committed + step);
@@ -149,7 +152,8 @@ void ChunkStore::sweep(const Lock& lock) {
   }
   for_each([&](ChunkId /*id*/, Chunk& chunk) {
     const Owner owner = chunk.owner.load();
-    if (owner == kAbandoned || std::binary_search(departed.begin(), departed.end(), owner)) chunk.owner.store(0);
+    if (owner == kAbandoned || std::binary_search(departed.begin(), departed.end(), owner))
+      chunk.owner.store(0);
   });
   for (const Owner owner : departed) {
     if (header_->saver.load() == owner) end_save();

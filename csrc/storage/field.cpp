@@ -83,12 +83,13 @@ bool quantize(const Field& field, std::span<const double> values, Byte* levels) 
 }
 
 void dequantize(const Field& field, const Byte* levels, Byte* floats) {
-  vectorized([levels, floats, count = size_t{field.bytes}, low = field.low, step = (field.high - field.low) / 255] {
-    for (size_t i = 0; i < count; ++i) {
-      const auto value = static_cast<float>(low + levels[i] * step);
-      std::memcpy(floats + i * sizeof value, &value, sizeof value);
-    }
-  });
+  vectorized(
+      [levels, floats, count = size_t{field.bytes}, low = field.low, step = (field.high - field.low) / 255] {
+        for (size_t i = 0; i < count; ++i) {
+          const auto value = static_cast<float>(low + levels[i] * step);
+          std::memcpy(floats + i * sizeof value, &value, sizeof value);
+        }
+      });
 }
 
 void split_frames(const Field& field, const Byte* value, Byte* frames) {

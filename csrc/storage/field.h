@@ -33,7 +33,8 @@ struct Field {
   size_t sampled_bytes() const { return has(kQuantized) ? size_t{bytes} * sizeof(float) : bytes; }
   bool is_plain() const { return frames == 0 && !has(kQuantized); }
   bool is_valid() const {
-    return bytes <= kLargestStep && frames <= kLargestStack && (frames == 0 || (bytes > 0 && bytes % frames == 0));
+    return bytes <= kLargestStep && frames <= kLargestStack &&
+           (frames == 0 || (bytes > 0 && bytes % frames == 0));
   }
 };
 

@@ -55,7 +55,8 @@ void FrameEncoder::write(Chain& chain, const Record& record, const Byte* value, 
 
 Blob FrameEncoder::write_compressed(Chain& chain, const Byte* frame) {
   const size_t size = field_.frame_bytes();
-  if (!field_.has(Field::kCompressed) || size < kLeastPatchedFrame || !chain.is_current(root_.base)) return {};
+  if (!field_.has(Field::kCompressed) || size < kLeastPatchedFrame || !chain.is_current(root_.base))
+    return {};
   const size_t most = size / 2;  // A larger patch would be slow to decode and save little.
   const bool has_key = chain.is_current(key_.base);
   const bool key_is_root = has_key && key_.base.distance == root_.base.distance;

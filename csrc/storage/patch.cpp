@@ -19,8 +19,8 @@ uint32_t differing_words(const Byte* a, const Byte* b) {
     return _mm_cmpeq_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(a) + part),
                            _mm_loadu_si128(reinterpret_cast<const __m128i*>(b) + part));
   };
-  same = static_cast<uint32_t>(
-      _mm_movemask_epi8(_mm_packs_epi16(_mm_packs_epi32(equal(0), equal(1)), _mm_packs_epi32(equal(2), equal(3)))));
+  same = static_cast<uint32_t>(_mm_movemask_epi8(
+      _mm_packs_epi16(_mm_packs_epi32(equal(0), equal(1)), _mm_packs_epi32(equal(2), equal(3)))));
 #else
   if (std::memcmp(a, b, kGroupWords * 4) == 0) return 0;
   for (size_t i = 0; i < kGroupWords; ++i) same |= uint32_t{std::memcmp(a + 4 * i, b + 4 * i, 4) == 0} << i;
@@ -49,7 +49,8 @@ size_t make_patch(const Byte* base, const Byte* frame, size_t size, size_t budge
   for (; (word + kGroupWords) * 4 <= size; word += kGroupWords) {
     uint32_t differing = differing_words(base + word * 4, frame + word * 4);
     if (differing == 0) continue;
-    for (; differing != 0; differing &= differing - 1) emit(word + static_cast<size_t>(std::countr_zero(differing)));
+    for (; differing != 0; differing &= differing - 1)
+      emit(word + static_cast<size_t>(std::countr_zero(differing)));
     if (over_budget()) return kNoPatch;
   }
   for (; word * 4 < size; ++word) {

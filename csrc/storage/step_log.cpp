@@ -38,7 +38,8 @@ Blob StepLog::add_blob(std::span<const Byte> bytes) {
 }
 
 size_t StepLog::planned_bytes() const {
-  const size_t steps = std::max(plan_.steps, std::min(plan_.least_bytes / usual_step_bytes_, plan_.most_steps));
+  const size_t steps =
+      std::max(plan_.steps, std::min(plan_.least_bytes / usual_step_bytes_, plan_.most_steps));
   size_t size = std::max(worst_step_bytes_, std::min(steps * usual_step_bytes_, plan_.most_bytes));
   size = ChunkStore::round_size(sizeof(Chunk) + size);
   // Of the next few sizes, take the one whose last step leaves the least unused.

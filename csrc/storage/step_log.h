@@ -65,7 +65,9 @@ class StepLog {
 
   // Lets go of the chunks that neither `oldest` nor a later record needs.
   void release_before(const Lock& lock, const Record& oldest) { chain_.release_before(lock, oldest.chunk); }
-  bool holds_before(const Record& oldest) const { return oldest.chunk != 0 && chain_.holds_before(oldest.chunk); }
+  bool holds_before(const Record& oldest) const {
+    return oldest.chunk != 0 && chain_.holds_before(oldest.chunk);
+  }
 
  private:
   void write_frames(size_t field, const Byte* value);

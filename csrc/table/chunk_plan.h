@@ -1,5 +1,5 @@
-// How large a writer's chunks should be. Large ones cost fewer trips to the lock and fewer raw frames. But each
-// writer has one part-filled, and where items leave out of order one survivor keeps a whole chunk.
+// How large a writer's chunks should be. Large ones cost fewer trips to the lock and fewer raw frames. But
+// each writer has one part-filled, and where items leave out of order one survivor keeps a whole chunk.
 #pragma once
 
 #include "storage/step_log.h"
@@ -22,9 +22,11 @@ inline ChunkPlan plan_chunks(const ChunkDemand& demand) {
 
   // Shifts, since this runs with every step.
   const auto per_writer = [&](size_t amount) { return amount >> std::bit_width(demand.writers / 2); };
-  const size_t most_bytes = demand.max_bytes == 0 ? kMostBytes : std::min(kMostBytes, per_writer(demand.max_bytes / 64));
+  const size_t most_bytes =
+      demand.max_bytes == 0 ? kMostBytes : std::min(kMostBytes, per_writer(demand.max_bytes / 64));
   if (!demand.leaves_in_order) return {demand.item_steps, 0, demand.item_steps, most_bytes};
-  const size_t share = std::max<size_t>(per_writer(demand.stored_steps / (demand.is_compressed ? 128 : 32)), 2);
+  const size_t share =
+      std::max<size_t>(per_writer(demand.stored_steps / (demand.is_compressed ? 128 : 32)), 2);
   return {std::max(std::min(share, kUsualSteps), demand.item_steps / 8), kLeastBytes, share, most_bytes};
 }
 

@@ -29,7 +29,8 @@ uint64_t fresh_entropy() {
   return uint64_t{device()} << 32 | device();
 }
 
-Engine::Engine(const ArenaOptions& options, const std::vector<TableOptions>& tables, std::string_view description)
+Engine::Engine(const ArenaOptions& options, const std::vector<TableOptions>& tables,
+               std::string_view description)
     : arena_(options, checked_index_bytes(tables), kLayout), catalog_(arena_), store_(arena_) {
   carve_tables(tables);
   const Lock lock(arena_);
@@ -39,14 +40,17 @@ Engine::Engine(const ArenaOptions& options, const std::vector<TableOptions>& tab
   for (size_t i = 0; i < tables_.size(); ++i) tables_[i]->initialize(((i % 128) << 40) + 1);
 }
 
-Engine::Engine(int descriptor) : arena_(descriptor, kLayout), catalog_(arena_), store_(arena_) { carve_tables({}); }
+Engine::Engine(int descriptor) : arena_(descriptor, kLayout), catalog_(arena_), store_(arena_) {
+  carve_tables({});
+}
 
 void Engine::carve_tables(const std::vector<TableOptions>& fresh) {
   auto* settings = arena_.carve_committed<Settings>();
   if (!fresh.empty()) settings->count = fresh.size();
   auto* options = arena_.carve_committed<TableOptions>(settings->count);
   std::ranges::copy(fresh, options);
-  for (size_t i = 0; i < settings->count; ++i) tables_.push_back(std::make_unique<Table>(arena_, store_, options[i]));
+  for (size_t i = 0; i < settings->count; ++i)
+    tables_.push_back(std::make_unique<Table>(arena_, store_, options[i]));
   store_.claim_heap();
   arena_.on_repair([this](const Lock& lock) { repair(lock); });
 }
@@ -60,7 +64,8 @@ void Engine::repair(const Lock& lock) {
 void Engine::check_writable(const char* operation) const {
   arena_.check_open();
   if (read_only_ || arena_.is_forked_copy()) {
-    fail(Fault::kState, operation, ": this is a copy of another process's buffer, which would never see the change. ",
+    fail(Fault::kState, operation,
+         ": this is a copy of another process's buffer, which would never see the change. ",
          "Create the buffer with shared=True");
   }
 }
@@ -69,15 +74,16 @@ ChunkId Engine::acquire_chunk(size_t least, size_t wanted) {
   const Lock lock(arena_);
   ChunkId id = store_.acquire(lock, least, wanted);
   if (id != 0) return id;
-  if (store_.being_saved(lock)) throw ChunkStore::saver_obstacle("a save to finish, as max_bytes allows no growth");
+  if (store_.being_saved(lock))
+    throw ChunkStore::saver_obstacle("a save to finish, as max_bytes allows no growth");
   for (bool evicted = store_.could_free(lock, least); evicted && id == 0;) {
     evicted = false;
     for (const auto& table : tables_) evicted |= table->evict(lock);
     if (store_.has_free(lock, least)) id = store_.acquire(lock, least, wanted);
   }
   if (id == 0) {
-    fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small: open windows and the index leave no room for ",
-         least, " more bytes of steps");
+    fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(),
+         " is too small: open windows and the index leave no room for ", least, " more bytes of steps");
   }
   return id;
 }

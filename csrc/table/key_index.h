@@ -1,7 +1,7 @@
 // Finds an item's slot from its key. Every method needs the lock, and a repair builds the index anew.
 //
-// Keys rise by one and a FIFO table fills its slots in a circle, so most items sit in a home slot that the key
-// alone gives. Only the others go in a hash table, whose pages are otherwise never touched.
+// Keys rise by one and a FIFO table fills its slots in a circle, so most items sit in a home slot that the
+// key alone gives. Only the others go in a hash table, whose pages are otherwise never touched.
 #pragma once
 
 #include "table/slots.h"
@@ -68,7 +68,9 @@ class KeyIndex {
     uint64_t strays;
   };
 
-  uint32_t& bucket(uint64_t key) const { return buckets_[((key * 0x9e3779b97f4a7c15) >> 32) & (header_->buckets - 1)]; }
+  uint32_t& bucket(uint64_t key) const {
+    return buckets_[((key * 0x9e3779b97f4a7c15) >> 32) & (header_->buckets - 1)];
+  }
 
   Header* header_;
   uint32_t* buckets_;  // Both hold a slot plus one, or zero.

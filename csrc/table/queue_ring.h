@@ -1,8 +1,9 @@
 // The order of a queue's items, which consumers take without the lock.
 //
 // Positions only ever rise: reclaimed <= head <= tail. Writers own `tail` and `reclaimed`. A consumer copies
-// the items from `head` on, and takes them with one compare-and-swap on `head`; so no item is delivered twice,
-// and a consumer that dies loses only what it had taken. Writers remove the items behind the head later.
+// the items from `head` on, and takes them with one compare-and-swap on `head`; so no item is delivered
+// twice, and a consumer that dies loses only what it had taken. Writers remove the items behind the head
+// later.
 //
 // A position holds an item only while its slot is live and stamped with that position. So deleting an item
 // leaves a tombstone by itself, and a consumer that reads a reused entry is not misled.
@@ -56,7 +57,8 @@ class QueueRing {
     if (committed >= std::min<size_t>(tail() + count, arrays_.capacity())) return;
     // Under max_bytes, steps would take whatever the ring left for later.
     const size_t wanted = budgeted_ ? arrays_.capacity() : std::min(2 * (tail() + count), arrays_.capacity());
-    if (!arrays_.grow(committed, wanted)) fail(Fault::kMemory, "max_bytes is too small for a queue of this size");
+    if (!arrays_.grow(committed, wanted))
+      fail(Fault::kMemory, "max_bytes is too small for a queue of this size");
     header_->committed.store(wanted);
   }
 
@@ -69,7 +71,8 @@ class QueueRing {
   // Call before removing the item at `position`.
   void expect_tombstone(const Lock& /*lock*/, uint64_t position) {
     const uint64_t end = header_->tombstones_end.load();
-    if (end <= head() || position < header_->tombstones_begin.load()) header_->tombstones_begin.store(position);
+    if (end <= head() || position < header_->tombstones_begin.load())
+      header_->tombstones_begin.store(position);
     header_->tombstones_end.store(std::max(end, position + 1));
   }
 

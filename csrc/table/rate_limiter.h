@@ -1,5 +1,5 @@
-// The arithmetic of every rate limiter: the balance, inserts * samples_per_insert - samples, must stay between
-// min_diff and max_diff, and nothing is sampled below min_size. Bounds are inclusive.
+// The arithmetic of every rate limiter: the balance, inserts * samples_per_insert - samples, must stay
+// between min_diff and max_diff, and nothing is sampled below min_size. Bounds are inclusive.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,8 @@ struct RateLimiter {
   }
 
   bool could_ever_insert(uint64_t count) const {
-    return count <= min_size || static_cast<double>(count) * samples_per_insert <= max_diff - std::min(min_diff, 0.0);
+    return count <= min_size ||
+           static_cast<double>(count) * samples_per_insert <= max_diff - std::min(min_diff, 0.0);
   }
   bool could_ever_sample(uint64_t count) const {
     return static_cast<double>(count) <= std::max(max_diff, balance(min_size, 0)) - min_diff;

@@ -16,7 +16,8 @@ constexpr int kFailuresBeforePause = 1024;
 
 Random Table::next_random() const {
   // A forked copy would otherwise repeat its parent's draws.
-  return {header_->seed.load() + (arena_.is_forked_copy() ? fork_identity : 0), header_->streams.fetch_add(1)};
+  return {header_->seed.load() + (arena_.is_forked_copy() ? fork_identity : 0),
+          header_->streams.fetch_add(1)};
 }
 
 size_t Table::available(size_t most) const { return available(most, header_->samples.load()); }
@@ -36,15 +37,17 @@ Blocked Table::sample_obstacle(size_t count) const {
     fail(Fault::kValue, "the rate limiter could never allow ", count, " samples at once: it keeps inserts * ",
          limiter.samples_per_insert, " - samples between ", limiter.min_diff, " and ", limiter.max_diff);
   }
-  if (options_.max_times_sampled > 0 && count > options_.max_size * static_cast<uint64_t>(options_.max_times_sampled)) {
-    fail(Fault::kValue, "a table of max_size=", options_.max_size, " and max_times_sampled=",
-         options_.max_times_sampled, " could never supply ", count, " samples at once");
+  if (options_.max_times_sampled > 0 &&
+      count > options_.max_size * static_cast<uint64_t>(options_.max_times_sampled)) {
+    fail(Fault::kValue, "a table of max_size=", options_.max_size,
+         " and max_times_sampled=", options_.max_times_sampled, " could never supply ", count,
+         " samples at once");
   }
   const std::string reason =
       size() < limiter.min_size
           ? concat("items: the table has ", size(), " and the rate limiter needs at least ", limiter.min_size)
-          : concat("the rate limiter to allow ", count, " sample(s), which takes more inserts (size ", size(), ", ",
-                   header_->inserts.load(), " inserted, ", header_->samples.load(), " sampled)");
+          : concat("the rate limiter to allow ", count, " sample(s), which takes more inserts (size ", size(),
+                   ", ", header_->inserts.load(), " inserted, ", header_->samples.load(), " sampled)");
   return {reason, [this, count] { return available(count) == count; }, &header_->items_came};
 }
 
@@ -103,9 +106,11 @@ void Table::draw_rows(RowSink& sink, size_t count) const {
   for (const size_t end = sink.rows + count; sink.rows < end;) {
     const size_t table_size = size();
     if (table_size == 0) throw sample_obstacle(1);
-    if (failures == kFailuresBeforePause) throw Blocked{"a writer that replaces items as fast as they are read", [] { return true; }};
+    if (failures == kFailuresBeforePause)
+      throw Blocked{"a writer that replaces items as fast as they are read", [] { return true; }};
     const bool by_scan = failures >= kFailuresBeforeScan && failures % kFailuresBeforeScan == 0;
-    const size_t drawn = draw_candidates(random, {candidates, std::min(by_scan ? kBlock : block, end - sink.rows)}, by_scan);
+    const size_t drawn =
+        draw_candidates(random, {candidates, std::min(by_scan ? kBlock : block, end - sink.rows)}, by_scan);
     const size_t kept = keep_confirmed(sink, {candidates, drawn}, 1, table_size);
     // Where items are short-lived, the first of a long block would be gone before it could be confirmed.
     block = kept < drawn ? std::max<size_t>(block / 4, 1) : std::min(block * 2, kBlock);
@@ -255,7 +260,8 @@ double Table::min_probability() const {
   if (options_.sampler.is_heap() || options_.sampler.is_ordered()) return 1;
   double least = HUGE_VAL;
   double total = 0;
-  for (SlotId slot = 0, end = sampler_tree_ != nullptr ? static_cast<SlotId>(live_.extent()) : 0; slot < end; ++slot) {
+  for (SlotId slot = 0, end = sampler_tree_ != nullptr ? static_cast<SlotId>(live_.extent()) : 0; slot < end;
+       ++slot) {
     const double weight = sampler_tree_->leaf(slot).load();
     least = std::min(least, weight > 0 ? weight : HUGE_VAL);
     total += weight;

@@ -58,7 +58,9 @@ class Slots {
   bool is_live(SlotId slot) const { return is_live_state(slots_[slot].state.load()); }
   uint64_t key(SlotId slot) const { return slots_[slot].key.load(); }
   double priority(SlotId slot) const { return slots_[slot].priority.load(); }
-  int32_t times_sampled(SlotId slot) const { return static_cast<int32_t>(slots_[slot].state.load() & INT32_MAX); }
+  int32_t times_sampled(SlotId slot) const {
+    return static_cast<int32_t>(slots_[slot].state.load() & INT32_MAX);
+  }
   ChunkRange range(SlotId slot) const {
     return {ranges_[slot].first.load(), ranges_[slot].index.load(), ranges_[slot].last.load()};
   }
@@ -96,7 +98,9 @@ class Slots {
     target.summary.store(summarize(item.place));
     target.state.store(((target.state.load() >> 32) + 1) << 32 | static_cast<uint32_t>(times_sampled));
   }
-  void set_priority(const Lock& /*lock*/, SlotId slot, double priority) { slots_[slot].priority.store(priority); }
+  void set_priority(const Lock& /*lock*/, SlotId slot, double priority) {
+    slots_[slot].priority.store(priority);
+  }
   // Returns how often the item was sampled.
   int32_t kill(const Lock& /*lock*/, SlotId slot) {
     return static_cast<int32_t>(slots_[slot].state.fetch_add(uint64_t{1} << 32) & INT32_MAX);

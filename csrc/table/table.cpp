@@ -56,8 +56,9 @@ void Table::initialize(uint64_t first_key) {
 }
 
 TableCounters Table::counters() const {
-  return {header_->inserts.load(), header_->samples.load(), header_->departed_sampled.load(), live_.extent(),
-          header_->seed.load(),    header_->streams.load(), default_priority()};
+  return {header_->inserts.load(), header_->samples.load(), header_->departed_sampled.load(),
+          live_.extent(),          header_->seed.load(),    header_->streams.load(),
+          default_priority()};
 }
 
 void Table::check_priorities(const char* operation, std::span<const double> priorities) const {
@@ -79,7 +80,8 @@ void Table::check_priorities(const char* operation, std::span<const double> prio
 
 bool Table::can_insert(size_t count) const {
   if (options_.is_bounded_by_size()) {
-    return static_cast<double>(size() + count) <= options_.limiter.max_diff && (!queue_ || queue_->has_room(count));
+    return static_cast<double>(size() + count) <= options_.limiter.max_diff &&
+           (!queue_ || queue_->has_room(count));
   }
   return !options_.limiter.limits_inserts() ||
          options_.limiter.allows_inserts(count, size(), header_->inserts.load(), header_->samples.load());
@@ -91,8 +93,8 @@ Blocked Table::insert_obstacle(size_t count) const {
     fail(Fault::kValue, "the rate limiter could never admit ", count, " items at once: it keeps inserts * ",
          limiter.samples_per_insert, " - samples between ", limiter.min_diff, " and ", limiter.max_diff);
   }
-  return {concat("the rate limiter to admit ", count, " item(s), which takes more sampling (size ", size(), ", ",
-                 header_->inserts.load(), " inserted, ", header_->samples.load(), " sampled)"),
+  return {concat("the rate limiter to admit ", count, " item(s), which takes more sampling (size ", size(),
+                 ", ", header_->inserts.load(), " inserted, ", header_->samples.load(), " sampled)"),
           [this, count] { return can_insert(count); }, &header_->items_went};
 }
 
@@ -101,7 +103,8 @@ bool Table::grow(size_t slots) {
   const size_t committed = header_->committed.load();
   slots = std::min(slots, arrays_.capacity());
   if (slots <= committed) return true;
-  size_t target = std::min(std::max(slots, committed + std::max(kLeastGrowth, committed / 32)), arrays_.capacity());
+  size_t target =
+      std::min(std::max(slots, committed + std::max(kLeastGrowth, committed / 32)), arrays_.capacity());
   if (!arrays_.grow(committed, target)) {
     target = slots;
     if (!arrays_.grow(committed, target)) return false;
@@ -118,7 +121,8 @@ void Table::insert(const Lock& lock, std::span<const NewItem> items) {
   if (!admitted) throw insert_obstacle(items.size());
   if (queue_) queue_->reserve(lock, items.size());
   if (!grow(live_.size() + items.size()) && options_.is_bounded_by_size()) {
-    if (live_.size() == 0) fail(Fault::kMemory, "max_bytes is too small for ", items.size(), " items at once");
+    if (live_.size() == 0)
+      fail(Fault::kMemory, "max_bytes is too small for ", items.size(), " items at once");
     throw Blocked{"samples to free memory under max_bytes", [this, held = size()] { return size() < held; },
                   &header_->items_went};
   }
@@ -268,7 +272,8 @@ std::vector<SavedItem> Table::save(const Lock& lock) {
   const auto save_slot = [&](SlotId slot) {
     Candidate read{};
     if (!slots_.read(slot, read)) return;
-    const Place place{slots_.range(slot), read.span(), read.span() == 0 ? static_cast<uint32_t>(read.hint()) : 0};
+    const Place place{slots_.range(slot), read.span(),
+                      read.span() == 0 ? static_cast<uint32_t>(read.hint()) : 0};
     const uint64_t stamp = stamps_ != nullptr ? stamps_[slot].load() : 0;
     items.push_back({{place, read.priority, read.key}, stamp, slot, read.times_sampled()});
   };
@@ -286,13 +291,18 @@ void Table::restore(const Lock& lock, const TableCounters& counters, std::span<c
   const auto require = [](bool holds, const char* what) {
     if (!holds) fail(Fault::kCorrupt, "the checkpoint has ", what);
   };
-  const auto is_allowed = [&](double priority) { return priority >= least_priority_ && priority <= most_priority_; };
-  require(items.size() <= options_.max_size && counters.extent <= arrays_.capacity(), "more items than its table");
+  const auto is_allowed = [&](double priority) {
+    return priority >= least_priority_ && priority <= most_priority_;
+  };
+  require(items.size() <= options_.max_size && counters.extent <= arrays_.capacity(),
+          "more items than its table");
   require(is_allowed(counters.default_priority), "an impossible default priority");
-  if (!grow(counters.extent)) fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small for the items");
+  if (!grow(counters.extent))
+    fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small for the items");
   if (queue_) queue_->reserve(lock, items.size());
   if (!items.empty()) {  // New keys carry on round the same circle of home slots.
-    const SavedItem& newest = *std::ranges::max_element(items, {}, [](const SavedItem& s) { return s.item.key; });
+    const SavedItem& newest =
+        *std::ranges::max_element(items, {}, [](const SavedItem& s) { return s.item.key; });
     require(newest.slot < counters.extent, "an item in an impossible slot");
     keys_.align(newest.item.key, newest.slot);
     next_key += (newest.slot + 1 + arrays_.capacity() - keys_.home(next_key)) % arrays_.capacity();
@@ -326,7 +336,8 @@ void Table::repair(const Lock& lock) {
   for (SlotId slot = 0; slot < committed; ++slot) {
     if (!slots_.is_live(slot)) continue;
     const bool never_queued = queue_ && stamps_[slot].load() >= queue_->tail();
-    const bool used_up = options_.max_times_sampled > 0 && slots_.times_sampled(slot) >= options_.max_times_sampled;
+    const bool used_up =
+        options_.max_times_sampled > 0 && slots_.times_sampled(slot) >= options_.max_times_sampled;
     if (never_queued || used_up) {
       slots_.kill(lock, slot);
       continue;

@@ -1,11 +1,12 @@
 // A table of items: what may enter, what leaves, and what is drawn.
 //
-// Threading: a method that takes a Lock needs it held. The others may be called at any time from any thread or
-// process, and those that need the lock take it. Any of them may throw Blocked, having changed nothing.
+// Threading: a method that takes a Lock needs it held. The others may be called at any time from any thread
+// or process, and those that need the lock take it. Any of them may throw Blocked, having changed nothing.
 //
 // Invariants, whenever the lock is free and its last holder finished:
 // 1. The live slots are the truth. The live set, selectors, key index and chunk pins are derived from them.
-// 2. At most max_size slots are live. There is one spare, so that an item is published before its victim goes.
+// 2. At most max_size slots are live. There is one spare, so that an item is published before its victim
+// goes.
 //
 // table.cpp has the writers' side, and sampling.cpp the samplers'.
 #pragma once
@@ -41,8 +42,8 @@ struct TableOptions {
   bool is_queue() const { return is_bounded_by_size() && sampler.kind == SelectorOptions::kFifo; }
   // Whether items leave in the order they came, so that whole chunks fall free together.
   bool leaves_in_order() const {
-    return is_queue() ||
-           (remover.kind == SelectorOptions::kFifo && (max_times_sampled == 0 || sampler.kind == remover.kind));
+    return is_queue() || (remover.kind == SelectorOptions::kFifo &&
+                          (max_times_sampled == 0 || sampler.kind == remover.kind));
   }
 };
 
@@ -78,10 +79,14 @@ class Table {
   uint64_t unique_samples() const;
   double min_probability() const;
   // The sum of the sampler's weights: the size, unless it is prioritised.
-  double mass() const { return sampler_tree_ != nullptr ? sampler_tree_->total() : static_cast<double>(size()); }
+  double mass() const {
+    return sampler_tree_ != nullptr ? sampler_tree_->total() : static_cast<double>(size());
+  }
 
   double default_priority() const { return header_->default_priority.load(); }
-  void set_default_priority(const Lock& /*lock*/, double priority) { header_->default_priority.store(priority); }
+  void set_default_priority(const Lock& /*lock*/, double priority) {
+    header_->default_priority.store(priority);
+  }
   void raise_default_priority(const Lock& lock, double priority) {
     if (priority > default_priority()) set_default_priority(lock, priority);
   }
@@ -118,7 +123,8 @@ class Table {
 
   // Items come in order of insertion, where that matters. restore() is for a new table.
   std::vector<SavedItem> save(const Lock& lock);
-  void restore(const Lock& lock, const TableCounters& counters, std::span<const SavedItem> items, uint64_t next_key);
+  void restore(const Lock& lock, const TableCounters& counters, std::span<const SavedItem> items,
+               uint64_t next_key);
   // After the store has forgotten its pins.
   void repair(const Lock& lock);
 
@@ -151,7 +157,8 @@ class Table {
 
   size_t available(size_t most, uint64_t samples) const;
   void refund_samples(size_t count);
-  size_t keep_confirmed(RowSink& sink, std::span<Candidate> candidates, uint32_t samples, size_t table_size) const;
+  size_t keep_confirmed(RowSink& sink, std::span<Candidate> candidates, uint32_t samples,
+                        size_t table_size) const;
   void sample_without_lock(RowSink& sink, size_t least, size_t most);
   void draw_rows(RowSink& sink, size_t count) const;
   size_t draw_candidates(Random& random, std::span<Candidate> candidates, bool by_scan) const;

@@ -20,7 +20,8 @@ TrajectoryBatch::TrajectoryBatch(const ChunkStore& store, size_t capacity, bool 
       priorities_(capacity),
       table_sizes_(capacity),
       times_sampled_(capacity) {
-  info = {keys_.data(), probabilities_.data(), table_sizes_.data(), priorities_.data(), times_sampled_.data()};
+  info = {keys_.data(), probabilities_.data(), table_sizes_.data(), priorities_.data(),
+          times_sampled_.data()};
 }
 
 size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidates) {
@@ -48,7 +49,8 @@ size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidate
 // A view decides how much memory is allocated, so a new one is confirmed before it is believed.
 bool TrajectoryBatch::load_view(const Slots& slots, Candidate& candidate, ChunkId chunk) {
   const size_t distance = candidate.hint();
-  if (chunk == 0 || distance < sizeof(ViewHeader) || distance > store_[chunk].bytes() - sizeof(Chunk)) return false;
+  if (chunk == 0 || distance < sizeof(ViewHeader) || distance > store_[chunk].bytes() - sizeof(Chunk))
+    return false;
   const Byte* blob = store_[chunk].end() - distance;
   const size_t bytes = racy_load<ViewHeader>(blob).bytes;
   if (bytes < sizeof(ViewHeader) || bytes > std::min(distance, kLargestView)) return false;
@@ -76,7 +78,8 @@ void TrajectoryBatch::parse_view() {
     at += sizeof column;
     parts_.push_back({column, view_.data() + at});
     if (column.listed != 0) at += size_t{column.count} * sizeof(uint32_t);
-    if (at > view_.size() || !column.field.is_valid() || column.count == 0 || column.count > kLongestSpan) fail_damaged();
+    if (at > view_.size() || !column.field.is_valid() || column.count == 0 || column.count > kLongestSpan)
+      fail_damaged();
   }
 }
 
@@ -90,15 +93,16 @@ void TrajectoryBatch::check_fits(size_t row) {
     }
   }
   if (view_schema_ != schema_) {
-    fail(Fault::kValue, "batch: the table's items differ in structure, dtype or shape, so they cannot be stacked");
+    fail(Fault::kValue,
+         "batch: the table's items differ in structure, dtype or shape, so they cannot be stacked");
   }
   if (parts_.size() != columns_.size()) fail_damaged();
   for (size_t i = 0; i < parts_.size(); ++i) {
     const ViewColumn& part = parts_[i].column;
     if (part.field.sampled_bytes() != columns_[i].step_bytes) fail_damaged();
     if (row > 0 && !allows_ragged_ && part.count != columns_[i].length(0)) {
-      fail(Fault::kValue, "batch: column ", i, " has ", columns_[i].length(0), " steps in one item and ", part.count,
-           " in another; pass pad=True to batch items of unequal length");
+      fail(Fault::kValue, "batch: column ", i, " has ", columns_[i].length(0), " steps in one item and ",
+           part.count, " in another; pass pad=True to batch items of unequal length");
     }
   }
   view_fits_ = true;
@@ -112,7 +116,8 @@ bool TrajectoryBatch::copy_part(const Part& part, const Cursor& first, Column& c
   if (needed > column.values.size() || column.values.data() == nullptr) {
     const size_t mean = needed / (row + 1) + (allows_ragged_ && row > 0 ? needed / (row + 1) / 2 : 0);
     if (mean > kLargestBatch / capacity()) fail(Fault::kMemory, "batch: the result would be too large");
-    Block larger(std::max(needed, allows_ragged_ ? std::min(mean * capacity(), 64 * needed) : mean * capacity()));
+    Block larger(
+        std::max(needed, allows_ragged_ ? std::min(mean * capacity(), 64 * needed) : mean * capacity()));
     if (start > 0) std::memcpy(larger.data(), column.values.data(), start * column.step_bytes);
     column.values = std::move(larger);
   }

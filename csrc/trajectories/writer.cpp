@@ -30,7 +30,8 @@ void TrajectoryWriter::update_plan() {
     demand.stored_steps = std::max<size_t>(demand.stored_steps, options.max_size);
     demand.leaves_in_order &= options.leaves_in_order();
   }
-  demand.is_compressed = std::ranges::any_of(fields_, [](const Field& field) { return field.has(Field::kCompressed); });
+  demand.is_compressed =
+      std::ranges::any_of(fields_, [](const Field& field) { return field.has(Field::kCompressed); });
   log_.set_plan(plan_chunks(demand));
 }
 
@@ -64,7 +65,8 @@ void TrajectoryWriter::write_step(std::span<const Value> values, bool new_record
 }
 
 void TrajectoryWriter::append(std::span<const Value> values, bool partial) {
-  if (created_in_ != fork_identity) fail(Fault::kState, "append: this writer belongs to the parent process; make a new one");
+  if (created_in_ != fork_identity)
+    fail(Fault::kState, "append: this writer belongs to the parent process; make a new one");
   const bool new_record = !step_is_open_ || !log_.newest_is_open();
   write_step(values, new_record);
   if (new_record) records_.push_back(log_.newest());
@@ -98,7 +100,8 @@ uint64_t TrajectoryWriter::record_of(size_t column, int64_t step) const {
 
 TrajectoryWriter::Reference TrajectoryWriter::reference(size_t column, int64_t step) const {
   if (record_of(column, step) != 0) return Reference::kPresent;
-  const bool expired = step < first_step_ || static_cast<uint64_t>(end_step_ - step) > columns_[column].keep_alive;
+  const bool expired =
+      step < first_step_ || static_cast<uint64_t>(end_step_ - step) > columns_[column].keep_alive;
   return expired ? Reference::kExpired : Reference::kMissing;
 }
 
@@ -107,7 +110,8 @@ void TrajectoryWriter::read(const Selection& selection, Byte* out) {
   ValueReader reader(engine_.store());
   for (size_t i = 0; i < selection.count; ++i, out += layout.sampled_bytes()) {
     const Record& record = records_[record_of(selection.column, selection.step(i)) - first_record_];
-    if (!reader.read(layout, {record.bytes, record.chunk}, out)) fail(Fault::kCorrupt, "a stored step is damaged");
+    if (!reader.read(layout, {record.bytes, record.chunk}, out))
+      fail(Fault::kCorrupt, "a stored step is damaged");
   }
 }
 
@@ -182,7 +186,8 @@ const Record& TrajectoryWriter::oldest_needed() const {
 }
 
 void TrajectoryWriter::send() {
-  if (created_in_ != fork_identity) fail(Fault::kState, "this writer belongs to the parent process; make a new one");
+  if (created_in_ != fork_identity)
+    fail(Fault::kState, "this writer belongs to the parent process; make a new one");
   const auto can_send = [&](size_t table) {
     return !outboxes_[table].items.empty() && engine_.table(table).can_insert(1);
   };
@@ -194,7 +199,8 @@ void TrajectoryWriter::send() {
   {
     const Lock lock(engine_.arena());
     for (; table < outboxes_.size(); ++table) {
-      for (std::deque<Pending>& items = outboxes_[table].items; can_send(table); items.pop_front(), --pending_count_) {
+      for (std::deque<Pending>& items = outboxes_[table].items; can_send(table);
+           items.pop_front(), --pending_count_) {
         engine_.table(table).insert(lock, {&items.front().item, 1});
         engine_.table(table).raise_default_priority(lock, items.front().item.priority);
       }
@@ -211,13 +217,16 @@ void TrajectoryWriter::send() {
 void TrajectoryWriter::flush(size_t most_pending) {
   send();
   if (pending_count_ <= most_pending) return;
-  const auto waiting = std::ranges::find_if(outboxes_, [](const Outbox& outbox) { return !outbox.items.empty(); });
+  const auto waiting =
+      std::ranges::find_if(outboxes_, [](const Outbox& outbox) { return !outbox.items.empty(); });
   Blocked blocked = engine_.table(static_cast<size_t>(waiting - outboxes_.begin())).insert_obstacle(1);
   std::vector<const Table*> tables;
   for (size_t i = 0; i < outboxes_.size(); ++i) {
     if (!outboxes_[i].items.empty()) tables.push_back(&engine_.table(i));
   }
-  blocked.ready = [tables] { return std::ranges::any_of(tables, [](const Table* table) { return table->can_insert(1); }); };
+  blocked.ready = [tables] {
+    return std::ranges::any_of(tables, [](const Table* table) { return table->can_insert(1); });
+  };
   throw blocked;
 }
 

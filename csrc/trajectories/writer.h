@@ -21,7 +21,9 @@ struct Selection {
   int64_t stride = 1;
   const int64_t* listed = nullptr;  // if given, the steps themselves
 
-  int64_t step(size_t i) const { return listed != nullptr ? listed[i] : start + static_cast<int64_t>(i) * stride; }
+  int64_t step(size_t i) const {
+    return listed != nullptr ? listed[i] : start + static_cast<int64_t>(i) * stride;
+  }
 };
 
 class TrajectoryWriter {

@@ -16,7 +16,8 @@ Byte as_flag(Byte stored) { return static_cast<Byte>(stored != 0); }
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
   size_t staged = 0;
   if (layout_.windows.sequences) {
-    while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged))) ++staged;
+    while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
+      ++staged;
     return staged;
   }
   while (staged < candidates.size()) {
@@ -50,7 +51,8 @@ inline bool TransitionSink::locate(const Slots& slots, const Candidate& candidat
   };
   if (candidate.hint() != 0) {
     // The summary is one word, so even a stale one names records that once lay in the heap.
-    located.first = {store_.heap() + candidate.hint(), layout_.has_frames ? slots.range(candidate.slot).first : 0};
+    located.first = {store_.heap() + candidate.hint(),
+                     layout_.has_frames ? slots.range(candidate.slot).first : 0};
     located.next = located.first;
     add_steps([&] { return (located.next.bytes += stride) != nullptr; });
   } else {
@@ -68,15 +70,19 @@ inline bool TransitionSink::locate(const Slots& slots, const Candidate& candidat
   put(TransitionLayout::kReward, located.row, outcome.reward);
   put(TransitionLayout::kTerminated, located.row, as_flag(outcome.terminated));
   put(TransitionLayout::kTruncated, located.row, as_flag(outcome.truncated));
-  put(TransitionLayout::kDiscount, located.row, outcome.terminated != 0 ? 0.0F : static_cast<float>(discount));
+  put(TransitionLayout::kDiscount, located.row,
+      outcome.terminated != 0 ? 0.0F : static_cast<float>(discount));
   return true;
 }
 
-size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates, size_t first_row) {
+size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates,
+                                         size_t first_row) {
   // The first record, and what follows it as far as the next observation if that is near.
-  const size_t observation = layout_.obs_count < layout_.fields.size() ? layout_.fields[layout_.obs_count].offset
-                                                                      : layout_.outcome_offset;
-  const size_t reach = std::min(size_t{layout_.windows.length} * layout_.stride + observation, 2 * kPrefetchedBytes);
+  const size_t observation = layout_.obs_count < layout_.fields.size()
+                                 ? layout_.fields[layout_.obs_count].offset
+                                 : layout_.outcome_offset;
+  const size_t reach =
+      std::min(size_t{layout_.windows.length} * layout_.stride + observation, 2 * kPrefetchedBytes);
   for (const Candidate& candidate : candidates) {
     if (candidate.hint() == 0 || layout_.has_frames) slots.prefetch_range(candidate.slot);
     if (candidate.hint() == 0) continue;

@@ -76,7 +76,8 @@ bool Stream::add(const Steps& steps, size_t row, double priority, std::vector<Ne
   const bool starts_item = windows.period == 1 || run_.steps % windows.period == 0;
   if (starts_item) windows_.push_back({record, run_.steps, priority});
   ++run_.steps;
-  if (has_windows() && run_.steps - windows_[run_.first_window].step == windows.length) complete_window(completed);
+  if (has_windows() && run_.steps - windows_[run_.first_window].step == windows.length)
+    complete_window(completed);
   if (outcome.terminated != 0 || outcome.truncated != 0) close(completed);
   return starts_item;
 }
@@ -90,14 +91,16 @@ void Stream::complete_window(std::vector<NewItem>& completed) {
 
 void Stream::close(std::vector<NewItem>& completed) {
   // Every step gets its transition, but sequences stop with the first that reaches the end.
-  while (has_windows() && (!layout_.windows.sequences || run_.covered < run_.steps)) complete_window(completed);
+  while (has_windows() && (!layout_.windows.sequences || run_.covered < run_.steps))
+    complete_window(completed);
   run_.first_window = windows_.size();
   run_.open = false;
 }
 
 void Stream::commit(const Lock& lock) {
   if (2 * run_.first_window >= windows_.size()) {
-    windows_.erase(windows_.begin(), windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
+    windows_.erase(windows_.begin(),
+                   windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
   }
   const Record& oldest = has_windows() ? windows_[run_.first_window].first : log_.newest();
   if (log_.holds_before(oldest)) log_.release_before(lock, oldest);
@@ -127,7 +130,8 @@ std::string Stream::save(uint64_t clears) const {
       const size_t at = out.size();
       out.resize(at + layout_.fields[i].bytes);
       reader.start();
-      require(reader.read_stored(layout_.fields[i], cursor.record(), reinterpret_cast<Byte*>(out.data()) + at));
+      require(
+          reader.read_stored(layout_.fields[i], cursor.record(), reinterpret_cast<Byte*>(out.data()) + at));
     }
     if (is_last) return out;
     append(out, racy_load<Outcome>(cursor.record().bytes + layout_.outcome_offset));

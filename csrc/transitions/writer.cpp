@@ -62,13 +62,15 @@ Stream& TransitionWriter::stream_for(Thread& thread, uint64_t number, const Step
     const std::lock_guard lock(registry_->mutex);
     collect_orphans();
     const auto [first, end] = registry_->orphans.equal_range(number);
-    auto orphan = std::find_if(first, end, [&](const auto& entry) { return entry.second->continues(steps, row); });
+    auto orphan =
+        std::find_if(first, end, [&](const auto& entry) { return entry.second->continues(steps, row); });
     if (orphan == end) orphan = first;
     if (orphan != end) {
       found = thread.streams.emplace(number, std::move(orphan->second)).first;
       registry_->orphans.erase(orphan);
     } else {
-      if (registry_->stream_count >= kMostStreams) fail(Fault::kValue, "at most ", kMostStreams, " streams can be used");
+      if (registry_->stream_count >= kMostStreams)
+        fail(Fault::kValue, "at most ", kMostStreams, " streams can be used");
       found = thread.streams.emplace(number, std::make_unique<Stream>(engine_, layout_)).first;
       ++registry_->stream_count;
     }

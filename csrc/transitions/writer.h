@@ -34,7 +34,9 @@ class TransitionWriter {
   // Closes one of the caller's streams, or all of them, and the matching orphans.
   void end_episode(std::optional<uint64_t> stream);
   // True once, if a stream looks as though it interleaves environments.
-  bool take_warning() { return warning_.load(std::memory_order_relaxed) == kDue && warning_.exchange(kGiven) == kDue; }
+  bool take_warning() {
+    return warning_.load(std::memory_order_relaxed) == kDue && warning_.exchange(kGiven) == kDue;
+  }
 
   // Calls `meanwhile` at a moment when no thread of this process is writing.
   SavedRuns save_runs(const std::function<void()>& meanwhile);

@@ -91,7 +91,9 @@ def as_keys(keys: Any, where: str) -> npt.NDArray[np.uint64]:
     return np.require(array.astype(np.uint64, copy=False), requirements="CA")
 
 
-def as_updates(keys: Any, priorities: Any, operation: str) -> tuple[npt.NDArray[np.uint64], npt.NDArray[np.float64]]:
+def as_updates(
+    keys: Any, priorities: Any, operation: str
+) -> tuple[npt.NDArray[np.uint64], npt.NDArray[np.float64]]:
     """Two vectors of one length. A single priority serves for every key."""
     keys = as_keys(keys, f"{operation}: keys")
     where = f"{operation}: priorities"
@@ -107,9 +109,13 @@ def dtype_to_json(dtype: np.dtype[Any]) -> Any:
     if dtype.subdtype is not None:
         return {"base": dtype_to_json(dtype.subdtype[0]), "shape": dtype.subdtype[1]}
     if dtype.fields is not None:
-        fields = [[name, dtype_to_json(dtype.fields[name][0]), dtype.fields[name][1]] for name in dtype.names or ()]
+        fields = [
+            [name, dtype_to_json(dtype.fields[name][0]), dtype.fields[name][1]] for name in dtype.names or ()
+        ]
         return {"fields": fields, "itemsize": dtype.itemsize}
-    return dtype.name if dtype.isbuiltin == 2 else dtype.str  # Only its name identifies bfloat16 and the like.
+    return (
+        dtype.name if dtype.isbuiltin == 2 else dtype.str
+    )  # Only its name identifies bfloat16 and the like.
 
 
 def dtype_from_json(saved: Any) -> np.dtype[Any]:
@@ -117,7 +123,9 @@ def dtype_from_json(saved: Any) -> np.dtype[Any]:
         try:
             return np.dtype(saved)
         except (TypeError, SyntaxError):
-            raise ValueError(f"numpy does not know the dtype {saved!r}; import the package that defines it") from None
+            raise ValueError(
+                f"numpy does not know the dtype {saved!r}; import the package that defines it"
+            ) from None
     if "base" in saved:
         return np.dtype((dtype_from_json(saved["base"]), tuple(saved["shape"])))
     fields = saved["fields"]

@@ -124,7 +124,9 @@ class ReplayBuffer:
         timeout: float | None = None,
     ) -> None:
         """Adds consecutive steps of one stream. Every array has a leading axis of steps."""
-        self._write(_EXTEND, (obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout))
+        self._write(
+            _EXTEND, (obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout)
+        )
 
     def add_batch(
         self,
@@ -141,7 +143,10 @@ class ReplayBuffer:
         timeout: float | None = None,
     ) -> None:
         """Adds one step from each of several environments: row i to stream i, unless `mask[i]` is False."""
-        self._write(_ADD_BATCH, (obs, action, reward, next_obs, terminated, truncated, priority, extras, mask, timeout))
+        self._write(
+            _ADD_BATCH,
+            (obs, action, reward, next_obs, terminated, truncated, priority, extras, mask, timeout),
+        )
 
     def end_episode(self, stream: int | None = None, *, timeout: float | None = None) -> None:
         """Completes the open windows of one of this thread's streams, or of them all."""
@@ -161,7 +166,9 @@ class ReplayBuffer:
         """Returns how many it applied: evicted keys are ignored. Of repeated keys the last wins."""
         applied = self._engine.mutate(0, keys, priorities, None, timeout)
         if applied is None:
-            applied = self._engine.mutate(0, *_arrays.as_updates(keys, priorities, "update_priorities"), None, timeout)
+            applied = self._engine.mutate(
+                0, *_arrays.as_updates(keys, priorities, "update_priorities"), None, timeout
+            )
         return applied or 0
 
     def epochs(self, batch_size: int, *, num_epochs: int | None = None) -> Iterator[ReplaySample]:
@@ -170,7 +177,11 @@ class ReplayBuffer:
         A pass covers the items that were there when it began and still are. It does not count as sampling.
         """
         batch_size = _core.check_batch_size("epochs", batch_size)
-        passes = itertools.count() if num_epochs is None else range(_checks.integer("num_epochs", num_epochs, 0, 2**62))
+        passes = (
+            itertools.count()
+            if num_epochs is None
+            else range(_checks.integer("num_epochs", num_epochs, 0, 2**62))
+        )
         return (batch for _ in passes for batch in self._one_epoch(batch_size))
 
     def _one_epoch(self, batch_size: int) -> Iterator[ReplaySample]:
@@ -307,7 +318,9 @@ class ReplayBuffer:
             self._native = self._defined[0][0]
         return self._native
 
-    def _define(self, signature: dict[str, Any], first: tuple[int, tuple[Any, ...]] | None = None) -> _core.Buffer:
+    def _define(
+        self, signature: dict[str, Any], first: tuple[int, tuple[Any, ...]] | None = None
+    ) -> _core.Buffer:
         """Fixes the fields, unless the `first` write would be refused."""
         trial = _core.Buffer(self._engine, self._schema(signature))
         if first is not None:
@@ -323,7 +336,9 @@ class ReplayBuffer:
     def _write(self, mode: int, arguments: tuple[Any, ...]) -> None:
         native = self._native or self._known_native()
         if native is None:
-            signature = _step_schema.infer_signature(_OPERATIONS[mode], arguments[0], arguments[1], arguments[7])
+            signature = _step_schema.infer_signature(
+                _OPERATIONS[mode], arguments[0], arguments[1], arguments[7]
+            )
             native = self._define(signature, (mode, arguments))
         native.write(mode, arguments, False)
 
@@ -347,7 +362,9 @@ class ReplayBuffer:
         if wanted is not None:
             expected = self._schema(_step_schema.checked_signature(wanted)).sampled_signature()
             if expected != self.signature:
-                raise ValueError(f"load: signature is {expected}, but the checkpoint was saved with {self.signature}")
+                raise ValueError(
+                    f"load: signature is {expected}, but the checkpoint was saved with {self.signature}"
+                )
         checkpoint.restore_buffer(self._engine, self._native if fields else None)
         self._engine.open_to_others()
 

@@ -57,7 +57,13 @@ class BufferConfig:
         """The arguments that would make this again."""
         table = {name: value for name, value in self.table.__dict__.items() if name != "allows_negative"}
         windows = {**self.windows.__dict__, "period": self.windows.period if self.windows.sequences else None}
-        return {**table, **windows, "storage": self.storage, "max_bytes": self.max_bytes, "shared": self.shared}
+        return {
+            **table,
+            **windows,
+            "storage": self.storage,
+            "max_bytes": self.max_bytes,
+            "shared": self.shared,
+        }
 
     def to_text(self) -> str:
         options = {**self.options(), **self.table.to_json(), "storage": _uint8.storage_to_json(self.storage)}
@@ -77,7 +83,9 @@ class BufferConfig:
         unknown = sorted(set(given) - set(self.options()))
         if unknown:
             raise TypeError(f"load: unknown option {unknown[0]!r}")
-        max_size = _checks.integer("max_size", given.get("max_size", self.table.max_size), 1, _settings.LARGEST_TABLE)
+        max_size = _checks.integer(
+            "max_size", given.get("max_size", self.table.max_size), 1, _settings.LARGEST_TABLE
+        )
         _settings.check_unchanged("load", self.options(), {"max_size": max_size})
         saved = dataclasses.replace(self, table=self.table.enlarged(max_size)).options()
         config = self.checked(**{**saved, **given})

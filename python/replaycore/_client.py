@@ -48,7 +48,9 @@ class Client:
     def insert(self, data: Any, priorities: Mapping[str, float], *, timeout: float | None = None) -> None:
         """Stores one step, and makes an item of length 1 in each table that `priorities` names."""
         if not isinstance(priorities, Mapping) or not priorities:
-            raise ValueError(f"insert: priorities must map at least one table to a priority, got {priorities!r}")
+            raise ValueError(
+                f"insert: priorities must map at least one table to a priority, got {priorities!r}"
+            )
         seconds = _checks.seconds("insert: timeout", timeout)
         connection = self._connect()
         numbered, parts = _nests.number(data, "insert: data")
@@ -97,7 +99,11 @@ class Client:
         connection = self._connect()
         number = connection.number_of("sample", table, RuntimeError)
         signature = connection.tables[number]._signature if unpack_as_table_signature else None
-        pack = list if signature is None else functools.partial(_nests.fill, _nests.number(signature, "signature")[0])
+        pack = (
+            list
+            if signature is None
+            else functools.partial(_nests.fill, _nests.number(signature, "signature")[0])
+        )
 
         def describe(schema_number: int) -> Any:
             schema = _item_schema.ItemSchema.stored_in(connection.engine, schema_number)
@@ -110,8 +116,13 @@ class Client:
                 return ReplaySample(info, pack(columns))
             lengths = [len(column) for column in columns]
             if len(set(lengths)) > 1:
-                raise ValueError(f"sample: columns of lengths {lengths} have no common steps; pass emit_timesteps=False")
-            return [ReplaySample(info, pack([column[step, ...] for column in columns])) for step in range(lengths[0])]
+                raise ValueError(
+                    f"sample: columns of lengths {lengths} have no common steps; pass emit_timesteps=False"
+                )
+            return [
+                ReplaySample(info, pack([column[step, ...] for column in columns]))
+                for step in range(lengths[0])
+            ]
 
         reader = _core.Reader(connection.engine, number, describe, False, False)
         return (draw(reader) for _ in range(count))
@@ -129,12 +140,16 @@ class Client:
         number = connection.number_of("mutate_priorities", table, RuntimeError)
         updates = {} if updates is None else updates
         if not isinstance(updates, Mapping):
-            raise TypeError(f"mutate_priorities: updates must map keys to priorities, got {type(updates).__name__}")
+            raise TypeError(
+                f"mutate_priorities: updates must map keys to priorities, got {type(updates).__name__}"
+            )
         keys, priorities = _arrays.as_updates(list(updates), list(updates.values()), "mutate_priorities")
         deleted = _arrays.as_keys([] if deletes is None else list(deletes), "mutate_priorities: deletes")
         connection.engine.mutate(number, keys, priorities, deleted.ravel(), timeout)
 
-    def update_priorities(self, table: str, keys: Any, priorities: Any, *, timeout: float | None = None) -> int:
+    def update_priorities(
+        self, table: str, keys: Any, priorities: Any, *, timeout: float | None = None
+    ) -> int:
         """Sets priorities from arrays, with no Python loop, and returns how many keys it found."""
         connection = self._connect()
         number = connection.number_of("update_priorities", table, RuntimeError)
@@ -149,7 +164,10 @@ class Client:
     def server_info(self, timeout: float | None = None) -> dict[str, TableInfo]:
         """Each table's settings and counters. With a `timeout`, it waits that long for the server to start."""
         connection = self._connect(timeout)
-        return {table.name: table._info(connection.engine, number) for number, table in enumerate(connection.tables)}
+        return {
+            table.name: table._info(connection.engine, number)
+            for number, table in enumerate(connection.tables)
+        }
 
     def checkpoint(self, *, timeout: float | None = None) -> str:
         """Saves every table at one instant, and returns the folder: the checkpointer's, or a new temporary one."""
@@ -176,7 +194,9 @@ class Client:
                 if timeout is None:
                     raise
                 if time.monotonic() >= deadline:
-                    raise DeadlineExceededError(f"gave up after {timeout} s waiting for a server at {self._address}") from None
+                    raise DeadlineExceededError(
+                        f"gave up after {timeout} s waiting for a server at {self._address}"
+                    ) from None
                 time.sleep(0.02)
         return connection
 
@@ -191,4 +211,6 @@ def _check_step(table: Table, arrays: list[_arrays.Array]) -> None:
     for position, (spec, array) in enumerate(zip(specs, arrays, strict=True)):
         fits = any(_item_schema.shapes_agree(spec.shape, shape) for shape in (array.shape, (1, *array.shape)))
         if not fits or spec.dtype != array.dtype:
-            raise ValueError(f"{where} has {spec} for column {position}, but data has {array.dtype} of shape {array.shape}")
+            raise ValueError(
+                f"{where} has {spec} for column {position}, but data has {array.dtype} of shape {array.shape}"
+            )

@@ -22,7 +22,9 @@ def shared_name(port: int) -> str:
 def port_of(address: Any) -> int:
     match = _ADDRESS.fullmatch(address) if isinstance(address, str) else None
     if match is None:
-        raise ValueError(f"server_address must be 'localhost:PORT', for a server on this machine, got {address!r}")
+        raise ValueError(
+            f"server_address must be 'localhost:PORT', for a server on this machine, got {address!r}"
+        )
     return int(match[1])
 
 
@@ -62,5 +64,7 @@ def connect(address: str) -> Connection:
         return known
     engine = _addresses.attach(shared_name(port))
     if engine is None:
-        raise ReverbError(f"no server of this user is running at {address}: it has stopped, or not yet started")
+        raise ReverbError(
+            f"no server of this user is running at {address}: it has stopped, or not yet started"
+        )
     return Connection(engine, port)

@@ -28,9 +28,13 @@ def _is_shape(value: Any) -> bool:
 
 def _as_shape(value: Any) -> tuple[int | None, ...]:
     try:
-        return tuple(None if length is None else _checks.integer("a length", length, 0, 2**62) for length in value)
+        return tuple(
+            None if length is None else _checks.integer("a length", length, 0, 2**62) for length in value
+        )
     except (TypeError, ValueError):
-        raise ValueError(f"TrajectoryDataset: each of shapes must be a tuple of lengths or None, got {value!r}") from None
+        raise ValueError(
+            f"TrajectoryDataset: each of shapes must be a tuple of lengths or None, got {value!r}"
+        ) from None
 
 
 class TrajectoryDataset:
@@ -60,12 +64,16 @@ class TrajectoryDataset:
         *,
         flexible_batch_size: int = -1,
     ) -> None:
-        _checks.integer("TrajectoryDataset: max_in_flight_samples_per_worker", max_in_flight_samples_per_worker, 1, 2**62)
+        _checks.integer(
+            "TrajectoryDataset: max_in_flight_samples_per_worker", max_in_flight_samples_per_worker, 1, 2**62
+        )
         _positive_or_default("num_workers_per_iterator", num_workers_per_iterator)
         _positive_or_default("max_samples_per_stream", max_samples_per_stream)
         _positive_or_default("flexible_batch_size", flexible_batch_size)
         self._max_samples = _positive_or_default("max_samples", max_samples)
-        self._seconds = _checks.seconds_from_ms("TrajectoryDataset: rate_limiter_timeout_ms", rate_limiter_timeout_ms)
+        self._seconds = _checks.seconds_from_ms(
+            "TrajectoryDataset: rate_limiter_timeout_ms", rate_limiter_timeout_ms
+        )
         self._client = Client(server_address)
         self._table = table
         self._numbered, self._expected = _expectations(dtypes, shapes)
@@ -106,7 +114,9 @@ class TrajectoryDataset:
             flexible_batch_size=flexible_batch_size,
         )
 
-    def batch(self, batch_size: int, drop_remainder: bool = False, *, pad: bool = False) -> "TrajectoryDataset":
+    def batch(
+        self, batch_size: int, drop_remainder: bool = False, *, pad: bool = False
+    ) -> "TrajectoryDataset":
         """A dataset of stacked items, each batch from one native call.
 
         Unequal lengths raise unless `pad` is set, which gives `{"data": nest, "length": nest of int32[B]}`.
@@ -193,5 +203,9 @@ def _check_against_signature(expected: list[tuple[Any, Any]], specs: list[Any], 
     if len(expected) != len(specs):
         raise ValueError(f"{where} has {len(specs)} columns, but {len(expected)} were given")
     for position, ((shape, dtype), spec) in enumerate(zip(expected, specs, strict=True)):
-        if (dtype is not None and dtype != spec.dtype) or not (shape is None or _item_schema.shapes_agree(shape, spec.shape)):
-            raise ValueError(f"{where} has {spec} for column {position}, but shape {shape} and dtype {dtype} were given")
+        if (dtype is not None and dtype != spec.dtype) or not (
+            shape is None or _item_schema.shapes_agree(shape, spec.shape)
+        ):
+            raise ValueError(
+                f"{where} has {spec} for column {position}, but shape {shape} and dtype {dtype} were given"
+            )

@@ -30,14 +30,19 @@ class ItemSchema:
     def stored_in(cls, engine: _core.Engine, number: int) -> "ItemSchema":
         texts = engine.texts()
         if not 0 < number < len(texts):
-            raise ValueError("an item's description is missing, so the table was loaded from a damaged checkpoint")
+            raise ValueError(
+                "an item's description is missing, so the table was loaded from a damaged checkpoint"
+            )
         return cls.from_text(texts[number])
 
     def numbered(self) -> Any:
         return _nests.number(self.specs, "item")[0]
 
     def columns(self) -> list[tuple[str, _spec.Spec]]:
-        return [(_nests.path_name("trajectory", path), spec) for path, spec in _nests.number(self.specs, "item")[1]]
+        return [
+            (_nests.path_name("trajectory", path), spec)
+            for path, spec in _nests.number(self.specs, "item")[1]
+        ]
 
     def required_lengths(self, expected: Sequence[tuple[Any, Any]], where: str) -> list[int]:
         """Checks the columns against (shape, dtype) pairs, by position, where None stands for anything.

@@ -52,9 +52,13 @@ class Leaf:
         if axis is not None:
             rank = len(self.shape)
             if rank == 0 or axis not in (0, -rank, -1, rank - 1):
-                raise ValueError(f"{self.name}: stack_axis must be the first or last axis of {self.shape}, got {axis}")
+                raise ValueError(
+                    f"{self.name}: stack_axis must be the first or last axis of {self.shape}, got {axis}"
+                )
             if self.shape[axis] > _LARGEST_STACK:
-                raise ValueError(f"{self.name}: a stack may have {_LARGEST_STACK} frames, got {self.shape[axis]}")
+                raise ValueError(
+                    f"{self.name}: a stack may have {_LARGEST_STACK} frames, got {self.shape[axis]}"
+                )
             frames = self.shape[axis] if size > 0 else 0
             options |= _STACKED_LAST if axis % rank != 0 else 0
         options |= _COMPRESSED if storage.compress and frames else 0
@@ -67,7 +71,9 @@ class Leaf:
         if array.shape != shape:
             raise ValueError(f"{where} must have shape {shape}, got {array.shape}")
         if self._storage is not None and self._storage.low is not None:
-            array = _arrays.cast(array, np.dtype(np.float32 if array.dtype == np.float32 else np.float64), where)
+            array = _arrays.cast(
+                array, np.dtype(np.float32 if array.dtype == np.float32 else np.float64), where
+            )
         elif self._storage is not None:
             advice = "; give rc.UInt8 a low and a high to quantise other values"
             array = _arrays.whole_numbers(array, self.dtype, where, advice)

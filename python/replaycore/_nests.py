@@ -103,7 +103,9 @@ def conform(value: Any, numbered: Any, where: str) -> Any:
     expected = dict(children(numbered))
     if isinstance(numbered, dict):
         if not isinstance(value, Mapping):
-            raise TypeError(f"{where} must be a dict with the fields {list(numbered)}, got {type(value).__name__}")
+            raise TypeError(
+                f"{where} must be a dict with the fields {list(numbered)}, got {type(value).__name__}"
+            )
         for key in numbered:
             if key not in value:
                 raise ValueError(f"{where} is missing the field {key!r}; expected {list(numbered)}")
@@ -119,7 +121,9 @@ def conform(value: Any, numbered: Any, where: str) -> Any:
         if is_named_tuple(numbered) and names not in (None, numbered._fields):
             raise ValueError(f"{where} must have the fields {numbered._fields}, got {names}")
         value = dict(zip(expected, value, strict=True))
-    return rebuild(numbered, {key: conform(value[key], part, f"{where}[{key!r}]") for key, part in expected.items()})
+    return rebuild(
+        numbered, {key: conform(value[key], part, f"{where}[{key!r}]") for key, part in expected.items()}
+    )
 
 
 def to_json(nest: Any, leaf_to_json: Callable[[Any], Any]) -> Any:
@@ -162,7 +166,9 @@ def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
         found: Any = sys.modules.get(module)
         for part in name.split("."):
             found = getattr(found, "__dict__", {}).get(part)
-        if not (isinstance(found, type) and issubclass(found, tuple) and getattr(found, "_fields", None) == fields):
+        if not (
+            isinstance(found, type) and issubclass(found, tuple) and getattr(found, "_fields", None) == fields
+        ):
             found = collections.namedtuple(name.rpartition(".")[2], fields, rename=True)  # type: ignore[misc]
         _named_tuples[identity] = found
     return _named_tuples[identity]

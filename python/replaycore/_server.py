@@ -47,7 +47,9 @@ class Server:
             "checkpoint_path": checkpointer and checkpointer.path,
         }
         name = _connection.shared_name(self._port) if _addresses.CAN_SHARE else ""
-        engine = _core.Engine([table._settings for table in tables], json.dumps({"server": described}), name, limit, True)
+        engine = _core.Engine(
+            [table._settings for table in tables], json.dumps({"server": described}), name, limit, True
+        )
         if checkpointer is not None:
             _restore(engine, tables, checkpointer)
         engine.open_to_others()
@@ -104,7 +106,9 @@ def _free_port() -> int:
             return port
 
 
-def _restore(engine: _core.Engine, tables: Sequence[Table], checkpointer: checkpointers.DefaultCheckpointer) -> None:
+def _restore(
+    engine: _core.Engine, tables: Sequence[Table], checkpointer: checkpointers.DefaultCheckpointer
+) -> None:
     has_own = (Path(checkpointer.path) / files.INDEX).exists()
     path = checkpointer.path if has_own else checkpointer.fallback_checkpoint_path
     if path is None:
@@ -112,7 +116,9 @@ def _restore(engine: _core.Engine, tables: Sequence[Table], checkpointer: checkp
     with files.Folder.for_loading(path) as folder:
         checkpoint = contents.Checkpoint(folder)
         with checkpoint.reading("server"):
-            saved_tables = [Table._from_json(table) for table in json.loads(checkpoint.texts[0])["server"]["tables"]]
+            saved_tables = [
+                Table._from_json(table) for table in json.loads(checkpoint.texts[0])["server"]["tables"]
+            ]
             for number, text in enumerate(checkpoint.texts[1:], 1):
                 _item_schema.ItemSchema.from_text(text)
                 if engine.intern(text, _item_schema.MAX_SCHEMAS, None) != number:
@@ -121,7 +127,9 @@ def _restore(engine: _core.Engine, tables: Sequence[Table], checkpointer: checkp
         order = []
         for saved in saved_tables:
             if saved.name not in numbers:
-                raise ValueError(f"Server: the checkpoint in {path} has the table {saved.name!r}, which is not in tables")
+                raise ValueError(
+                    f"Server: the checkpoint in {path} has the table {saved.name!r}, which is not in tables"
+                )
             order.append(numbers.pop(saved.name))
             given = Table._from_json(tables[order[-1]]._to_json())
             where = f"Server: table {saved.name!r}"

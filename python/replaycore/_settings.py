@@ -7,7 +7,12 @@ from typing import Any
 from replaycore import _checks, rate_limiters, selectors
 
 LARGEST_TABLE = 2**31 - 2
-_LIMITERS = (rate_limiters.MinSize, rate_limiters.SampleToInsertRatio, rate_limiters.Queue, rate_limiters.Stack)
+_LIMITERS = (
+    rate_limiters.MinSize,
+    rate_limiters.SampleToInsertRatio,
+    rate_limiters.Queue,
+    rate_limiters.Stack,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,12 +28,18 @@ class TableSettings:
     def __post_init__(self) -> None:
         for role in ("sampler", "remover"):
             if type(getattr(self, role)) not in selectors._KINDS:
-                raise TypeError(f"{role} must be one of rc.selectors, such as Uniform(), got {getattr(self, role)!r}")
+                raise TypeError(
+                    f"{role} must be one of rc.selectors, such as Uniform(), got {getattr(self, role)!r}"
+                )
         if type(self.rate_limiter) not in _LIMITERS:
-            raise TypeError(f"rate_limiter must be one of rc.rate_limiters, such as MinSize(1), got {self.rate_limiter!r}")
+            raise TypeError(
+                f"rate_limiter must be one of rc.rate_limiters, such as MinSize(1), got {self.rate_limiter!r}"
+            )
         self.__dict__.update(
             max_size=_checks.integer("max_size", self.max_size, 1, LARGEST_TABLE),
-            max_times_sampled=max(0, _checks.integer("max_times_sampled", self.max_times_sampled, -(2**31), 2**31 - 1)),
+            max_times_sampled=max(
+                0, _checks.integer("max_times_sampled", self.max_times_sampled, -(2**31), 2**31 - 1)
+            ),
             seed=None if self.seed is None else _checks.integer("seed", self.seed, 0, 2**64 - 1),
         )
         min_size = self.rate_limiter._native[1]
@@ -50,7 +61,10 @@ class TableSettings:
         classes: dict[str, Any] = {kind.__name__: kind for kind in (*selectors._KINDS, *_LIMITERS)}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # It was given when the limiter was first made.
-            made = {role: classes[saved[role][0]](*saved[role][1:]) for role in ("sampler", "remover", "rate_limiter")}
+            made = {
+                role: classes[saved[role][0]](*saved[role][1:])
+                for role in ("sampler", "remover", "rate_limiter")
+            }
         return cls(**{**saved, **made, "allows_negative": bool(saved["allows_negative"])})
 
     def enlarged(self, max_size: int) -> "TableSettings":
@@ -68,4 +82,6 @@ def check_unchanged(where: str, saved: dict[str, Any], given: dict[str, Any]) ->
         else:
             agrees = value == saved[name] or (name == "seed" and value is None)
         if not agrees:
-            raise ValueError(f"{where}: {name} is {value!r}, but the checkpoint was saved with {saved[name]!r}")
+            raise ValueError(
+                f"{where}: {name} is {value!r}, but the checkpoint was saved with {saved[name]!r}"
+            )

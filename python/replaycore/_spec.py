@@ -62,7 +62,9 @@ class Spec:
 
     def __repr__(self) -> str:
         optional = {"minimum": self.minimum, "maximum": self.maximum, "name": self.name}
-        shown = (f", {key}={np.asarray(value).tolist()!r}" for key, value in optional.items() if value is not None)
+        shown = (
+            f", {key}={np.asarray(value).tolist()!r}" for key, value in optional.items() if value is not None
+        )
         return f"Spec({self.shape}, {str(self.dtype)!r}{''.join(shown)})"
 
 
@@ -91,7 +93,9 @@ def as_specs(nest: Any, where: str, _depth: int = 0) -> Any:
         return nest
     if isinstance(nest, Mapping):  # Gymnasium's Dict space too
         return {key: as_specs(value, f"{where}[{key!r}]", _depth + 1) for key, value in nest.items()}
-    spaces = {cls.__name__ for cls in type(nest).__mro__ if cls.__module__.split(".")[0] in ("gymnasium", "gym")}
+    spaces = {
+        cls.__name__ for cls in type(nest).__mro__ if cls.__module__.split(".")[0] in ("gymnasium", "gym")
+    }
     if isinstance(nest, (tuple, list)) or "Tuple" in spaces:
         children = [as_specs(value, f"{where}[{i}]", _depth + 1) for i, value in enumerate(nest)]
         if hasattr(nest, "_fields"):

@@ -34,9 +34,16 @@ class Windows:
                 raise ValueError("period needs sequence_length")
             return cls(n_step, gamma, None, 1)
         if n_step != 1:
-            raise ValueError(f"n_step must be 1 with sequence_length, got {n_step}; sum the rewards in the learner")
+            raise ValueError(
+                f"n_step must be 1 with sequence_length, got {n_step}; sum the rewards in the learner"
+            )
         length = _checks.integer("sequence_length", sequence_length, 1, _LONGEST_WINDOW)
-        return cls(1, gamma, length, length if period is None else _checks.integer("period", period, 1, _LONGEST_WINDOW))
+        return cls(
+            1,
+            gamma,
+            length,
+            length if period is None else _checks.integer("period", period, 1, _LONGEST_WINDOW),
+        )
 
     @property
     def sequences(self) -> bool:
@@ -58,15 +65,21 @@ def checked_storage(storage: Any) -> dict[str, Any]:
 def checked_signature(signature: Any) -> dict[str, Any]:
     if not isinstance(signature, Mapping) or not {"obs", "action"} <= set(signature) <= set(_STORED):
         got = list(signature) if isinstance(signature, Mapping) else type(signature).__name__
-        raise ValueError(f"signature must be a dict of 'obs', 'action' and, if there are any, 'extras', got {got}")
-    return {name: _spec.as_specs(signature[name], f"signature[{name!r}]") for name in _STORED if name in signature}
+        raise ValueError(
+            f"signature must be a dict of 'obs', 'action' and, if there are any, 'extras', got {got}"
+        )
+    return {
+        name: _spec.as_specs(signature[name], f"signature[{name!r}]") for name in _STORED if name in signature
+    }
 
 
 def _is_list_of_numbers(value: Any, depth: int = 0) -> bool:
     """Such a list is an array. Any other is a nest."""
     if not isinstance(value, list) or not value or depth > _nests.MAX_NESTING:
         return False
-    return all(isinstance(part, (numbers.Number, np.bool_)) or _is_list_of_numbers(part, depth + 1) for part in value)
+    return all(
+        isinstance(part, (numbers.Number, np.bool_)) or _is_list_of_numbers(part, depth + 1) for part in value
+    )
 
 
 def _has_none(extras: Any) -> bool:
@@ -82,7 +95,9 @@ def infer_signature(operation: str, obs: Any, action: Any, extras: Any) -> dict[
     for name, nest in zip(_STORED, (obs, action, extras), strict=True):
         root = f"{operation}: {name}"
         if name != "extras" or not _has_none(extras):
-            signature[name] = _nests.map_leaves(functools.partial(spec_of, root), nest, root, _is_list_of_numbers)
+            signature[name] = _nests.map_leaves(
+                functools.partial(spec_of, root), nest, root, _is_list_of_numbers
+            )
     return signature
 
 
@@ -124,7 +139,12 @@ class StepSchema:
         next_obs = add_leaves("next_obs", "obs")
         reward = self._add(Leaf("reward", (), np.float32))
         self.numbered = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs}
-        for name in ("terminated", "truncated", "discount", *(("mask", "is_first") if windows.sequences else ())):
+        for name in (
+            "terminated",
+            "truncated",
+            "discount",
+            *(("mask", "is_first") if windows.sequences else ()),
+        ):
             is_flag = name != "discount"
             self.numbered[name] = self._add(Leaf(name, (), bool if is_flag else np.float32, is_flag=is_flag))
         self.numbered.update(extras)
@@ -146,7 +166,9 @@ class StepSchema:
         if name in self.numbered:
             return _nests.conform(value, self.numbered[name], f"{operation}: {name}")
         if not _has_none(value):
-            raise ValueError(f"{operation}: extras were given, but the buffer's first step or signature had none")
+            raise ValueError(
+                f"{operation}: extras were given, but the buffer's first step or signature had none"
+            )
         return None
 
     def count_rows(self, operation: str, reward: Any) -> int:

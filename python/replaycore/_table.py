@@ -81,13 +81,17 @@ class Table:
         self._home: tuple[_core.Engine, int] | None = None
 
     @classmethod
-    def queue(cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Any = None) -> "Table":
+    def queue(
+        cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Any = None
+    ) -> "Table":
         """Delivers each item once, oldest first. When it is full, inserts wait."""
         limiter = rate_limiters.Queue(max_size)
         return cls(name, selectors.Fifo(), selectors.Fifo(), max_size, limiter, 1, extensions, signature)
 
     @classmethod
-    def stack(cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Any = None) -> "Table":
+    def stack(
+        cls, name: str, max_size: int, extensions: Sequence[Any] = (), signature: Any = None
+    ) -> "Table":
         """Delivers each item once, newest first. When it is full, inserts wait."""
         limiter = rate_limiters.Stack(max_size)
         return cls(name, selectors.Lifo(), selectors.Lifo(), max_size, limiter, 1, extensions, signature)
@@ -121,7 +125,9 @@ class Table:
         return {**self.__dict__, "_home": None}
 
     def _arguments(self) -> dict[str, Any]:
-        settings = {name: value for name, value in self._settings.__dict__.items() if name != "allows_negative"}
+        settings = {
+            name: value for name, value in self._settings.__dict__.items() if name != "allows_negative"
+        }
         return {"name": self._name, **settings, "signature": self._signature}
 
     def _live(self) -> tuple[_core.Engine, int]:

@@ -24,7 +24,9 @@ class _EmptyColumn:
 class TrajectoryWriter:
     """Made by `client.trajectory_writer`. It follows one stream of steps, and serves one thread at a time."""
 
-    def __init__(self, connection: Connection, num_keep_alive_refs: int, validate_items: bool, storage: Any) -> None:
+    def __init__(
+        self, connection: Connection, num_keep_alive_refs: int, validate_items: bool, storage: Any
+    ) -> None:
         keep_alive = _checks.integer("num_keep_alive_refs", num_keep_alive_refs, 1, _LONGEST_HISTORY)
         self._validates = _checks.flag("validate_items", validate_items)
         self._storage = _uint8.checked_storage(storage)
@@ -57,7 +59,9 @@ class TrajectoryWriter:
         if not self._native.append(data, partial_step, timeout):
             self._native.append(self._widen(data), partial_step, timeout)
 
-    def create_item(self, table: str, priority: float, trajectory: Any, *, timeout: float | None = None) -> int:
+    def create_item(
+        self, table: str, priority: float, trajectory: Any, *, timeout: float | None = None
+    ) -> int:
         """Makes an item of any nest of indexed `history` columns, and returns its key.
 
         It does not wait for the rate limiter: an item that is held back goes with a later call, or `flush`.
@@ -80,9 +84,13 @@ class TrajectoryWriter:
         self._native.end_episode(_checks.flag("end_episode: clear_buffers", clear_buffers))
         self._native.flush("end_episode", 0, seconds)
 
-    def configure(self, path: Sequence[str | int], *, num_keep_alive_refs: int, max_chunk_length: int | None = None) -> None:
+    def configure(
+        self, path: Sequence[str | int], *, num_keep_alive_refs: int, max_chunk_length: int | None = None
+    ) -> None:
         """Sets how far back one column can be indexed. `max_chunk_length` is checked, but has no effect."""
-        keep_alive = _checks.integer("configure: num_keep_alive_refs", num_keep_alive_refs, 1, _LONGEST_HISTORY)
+        keep_alive = _checks.integer(
+            "configure: num_keep_alive_refs", num_keep_alive_refs, 1, _LONGEST_HISTORY
+        )
         if max_chunk_length is not None:
             _checks.integer("configure: max_chunk_length", max_chunk_length, 1, keep_alive)
         if not isinstance(path, (tuple, list)):
@@ -117,7 +125,9 @@ class TrajectoryWriter:
                 return known
             if known is None and not _nests.is_container(value):
                 array = _arrays.as_array(value, f"append: {name}")
-                leaves.append(Leaf(name, array.shape, array.dtype, _uint8.storage_at(self._storage, path), casts=False))
+                leaves.append(
+                    Leaf(name, array.shape, array.dtype, _uint8.storage_at(self._storage, path), casts=False)
+                )
                 paths.append(path)
                 return len(paths) - 1
             if known is not None and _kind(known) != _kind(value):
@@ -137,7 +147,9 @@ class TrajectoryWriter:
         self._native.widen(numbered, leaves, step)
         self._numbered, self._paths = numbered, paths
         self._history = _nests.map_leaves(
-            lambda _, column: _EmptyColumn() if column is None else self._native.column(column), numbered, "history"
+            lambda _, column: _EmptyColumn() if column is None else self._native.column(column),
+            numbered,
+            "history",
         )
         self._apply_keep_alive()
         return step
@@ -150,7 +162,9 @@ class TrajectoryWriter:
         for path, column in parts:
             name = _nests.path_name("create_item: trajectory", path)
             if not isinstance(column, _core.TrajectoryColumn):
-                raise TypeError(f"{name} must be indexed history, such as history['obs'][-2:], got {type(column).__name__}")
+                raise TypeError(
+                    f"{name} must be indexed history, such as history['obs'][-2:], got {type(column).__name__}"
+                )
             if len(column) == 0:
                 raise ValueError(f"{name} has no steps")
         columns = [column for _, column in parts]
@@ -160,7 +174,9 @@ class TrajectoryWriter:
         declared = self._connection.tables[table]
         if self._validates and declared._signature is not None:
             where = f"create_item: the signature of table {declared.name!r}"
-            lengths = schema.required_lengths([(spec.shape, spec.dtype) for spec in declared._signature_leaves], where)
+            lengths = schema.required_lengths(
+                [(spec.shape, spec.dtype) for spec in declared._signature_leaves], where
+            )
             for (name, _), column, length in zip(schema.columns(), columns, lengths, strict=True):
                 if length not in (0, len(column)):
                     raise ValueError(f"{where} has {length} steps for {name}, but the item has {len(column)}")
@@ -172,4 +188,6 @@ class TrajectoryWriter:
 def _kind(node: Any) -> str:
     if _nests.is_named_tuple(node):
         return f"a named tuple of {node._fields}"
-    return "a dict" if isinstance(node, Mapping) else "a sequence" if _nests.is_container(node) else "an array"
+    return (
+        "a dict" if isinstance(node, Mapping) else "a sequence" if _nests.is_container(node) else "an array"
+    )

@@ -29,7 +29,9 @@ class UInt8:
 
     def __post_init__(self) -> None:
         if (self.low is None) != (self.high is None):
-            raise ValueError(f"UInt8: give both low and high or neither, got low={self.low} and high={self.high}")
+            raise ValueError(
+                f"UInt8: give both low and high or neither, got low={self.low} and high={self.high}"
+            )
         if self.low is not None:
             low = _checks.real("UInt8: low", self.low, -_FLOAT32_MAX, _FLOAT32_MAX)
             high = _checks.real("UInt8: high", self.high, -_FLOAT32_MAX, _FLOAT32_MAX)

@@ -23,9 +23,13 @@ class DefaultCheckpointer:
         fallback_checkpoint_path: str | os.PathLike[str] | None = None,
     ) -> None:
         if group:
-            raise ValueError(f"DefaultCheckpointer: group is not supported, got {group!r}; set it on the folder")
+            raise ValueError(
+                f"DefaultCheckpointer: group is not supported, got {group!r}; set it on the folder"
+            )
         self.path = str(Path(path).absolute())
-        self.fallback_checkpoint_path = None if fallback_checkpoint_path is None else os.fspath(fallback_checkpoint_path)
+        self.fallback_checkpoint_path = (
+            None if fallback_checkpoint_path is None else os.fspath(fallback_checkpoint_path)
+        )
 
 
 class TempDirCheckpointer(DefaultCheckpointer):

@@ -20,7 +20,9 @@ _COUNTERS = ("inserts", "samples", "departed_sampled", "extent", "seed", "stream
 _MALFORMED = (LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
-def save(engine: _core.Engine, buffer: Callable[[], _core.Buffer | None], target: files.Files, seconds: float) -> None:
+def save(
+    engine: _core.Engine, buffer: Callable[[], _core.Buffer | None], target: files.Files, seconds: float
+) -> None:
     """`buffer()` gives the writer whose open runs are saved too."""
     previous = _previous(target)
     saving = _core.Saving(engine, buffer(), seconds)
@@ -34,7 +36,10 @@ def save(engine: _core.Engine, buffer: Callable[[], _core.Buffer | None], target
             "segments": segments,
             "chunks": len(chunks),
             "tables": [
-                {"items": saving.item_count(table), **dict(zip(_COUNTERS, saving.counters(table), strict=True))}
+                {
+                    "items": saving.item_count(table),
+                    **dict(zip(_COUNTERS, saving.counters(table), strict=True)),
+                }
                 for table in tables
             ],
             "runs": [{"stream": stream, "bytes": len(run)} for stream, run in runs],
@@ -90,12 +95,16 @@ def _write_chunks(
 
     unsaved = np.flatnonzero(~is_saved)
     starts = np.cumsum(sizes[unsaved]) - sizes[unsaved]
-    for numbers in np.split(unsaved, np.flatnonzero(np.diff(starts // _SEGMENT_BYTES)) + 1) if len(unsaved) else []:
+    for numbers in (
+        np.split(unsaved, np.flatnonzero(np.diff(starts // _SEGMENT_BYTES)) + 1) if len(unsaved) else []
+    ):
         name, data = files.new_segment_name(), saving.chunk_contents(numbers.tolist())
         target.write_segment(name, data)
         locations["segment"][numbers] = len(segments)
         locations["offset"][numbers] = np.cumsum(sizes[numbers]) - sizes[numbers]
-        segments.append({"name": name, "bytes": len(data), "crc32": zlib.crc32(data.data), "stamp": target.stamp(name)})
+        segments.append(
+            {"name": name, "bytes": len(data), "crc32": zlib.crc32(data.data), "stamp": target.stamp(name)}
+        )
     return segments, locations
 
 
@@ -141,7 +150,9 @@ class Checkpoint:
 
     def _check_locations(self) -> None:
         """Chunks may not overlap, so what is loaded is never much larger than the files."""
-        if not all(files.SEGMENT.fullmatch(segment["name"]) and "stamp" in segment for segment in self.segments):
+        if not all(
+            files.SEGMENT.fullmatch(segment["name"]) and "stamp" in segment for segment in self.segments
+        ):
             raise self._damaged("it names a file that is not a checkpoint's")
         if len({segment["name"] for segment in self.segments}) < len(self.segments):
             raise self._damaged("it names a file twice")
@@ -172,18 +183,24 @@ class Checkpoint:
             raise self._damaged("it has steps but no fields")
         self.restore(engine, [0], buffer)
 
-    def restore(self, engine: _core.Engine, tables: Sequence[int], buffer: _core.Buffer | None = None) -> None:
+    def restore(
+        self, engine: _core.Engine, tables: Sequence[int], buffer: _core.Buffer | None = None
+    ) -> None:
         """Fills a new engine. `tables` has the engine's number for each saved table."""
         with self._opened() as saved, self.reading():
             if saved.manifest != self._manifest or len(tables) != len(self._manifest["tables"]):
-                raise self._damaged("it changed while it was being read, or its tables are not those of its settings")
+                raise self._damaged(
+                    "it changed while it was being read, or its tables are not those of its settings"
+                )
             loading = _core.Loading(engine, buffer, saved.read(self.chunks.nbytes))
             saved.read(self.locations.nbytes)
             order = np.argsort(self.locations["segment"], kind="stable")
             bounds = np.searchsorted(self.locations["segment"][order], np.arange(len(self.segments) + 1))
             for segment, start, end in zip(self.segments, bounds, bounds[1:], strict=False):
                 numbers = order[start:end]
-                loading.load_chunks(numbers.tolist(), self.locations["offset"][numbers].tolist(), self._read_segment(segment))
+                loading.load_chunks(
+                    numbers.tolist(), self.locations["offset"][numbers].tolist(), self._read_segment(segment)
+                )
             for number, table in zip(tables, self._manifest["tables"], strict=True):
                 items = saved.read(index.ITEM_BYTES * int(table["items"]))
                 loading.load_table(number, tuple(table[name] for name in _COUNTERS), items)

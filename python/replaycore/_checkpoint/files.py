@@ -74,7 +74,9 @@ class Folder:
     def for_saving(cls, path: str | os.PathLike[str], seconds: float) -> Iterator["Folder"]:
         folder = Path(path).absolute()
         if folder.exists() and not folder.is_dir():
-            raise NotADirectoryError(errno.ENOTDIR, "a checkpoint is a folder, but this is a file", str(folder))
+            raise NotADirectoryError(
+                errno.ENOTDIR, "a checkpoint is a folder, but this is a file", str(folder)
+            )
         missing = [parent for parent in (folder, *folder.parents) if not parent.exists()]
         folder.mkdir(parents=True, exist_ok=True)
         for created in missing:
@@ -122,7 +124,9 @@ class Folder:
         self.remove_all_but(segments)
 
     def remove_all_but(self, segments: Collection[str]) -> None:
-        ours = (name for name in os.listdir(self._path) if SEGMENT.fullmatch(name) or _UNFINISHED.fullmatch(name))
+        ours = (
+            name for name in os.listdir(self._path) if SEGMENT.fullmatch(name) or _UNFINISHED.fullmatch(name)
+        )
         self._remove(set(ours) - set(segments))
 
     def _write(self, name: str, parts: Iterable[Any]) -> None:
@@ -166,4 +170,6 @@ def _locked(descriptor: int, kind: int, seconds: float) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do it if a child has been forked meanwhile.
+            fcntl.flock(
+                descriptor, fcntl.LOCK_UN
+            )  # Closing would not do it if a child has been forked meanwhile.

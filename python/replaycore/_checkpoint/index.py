@@ -21,7 +21,10 @@ _READ_BYTES = 2**22
 # As in csrc/checkpoint/entries.h.
 ITEM_BYTES = 48
 CHUNK = np.dtype(
-    [("serial", "<u8"), *((name, "<u4") for name in ("stride", "records", "blobs", "capacity", "continues", "reach"))]
+    [
+        ("serial", "<u8"),
+        *((name, "<u4") for name in ("stride", "records", "blobs", "capacity", "continues", "reach")),
+    ]
 )
 LOCATION = np.dtype([("segment", "<u8"), ("offset", "<u8")])
 
