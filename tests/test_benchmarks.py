@@ -1,4 +1,4 @@
-"""The benchmark harness, driven by toy workloads whose figures are fixed. Nothing here is timed."""
+"""The benchmark harness, driven by toy workloads whose figures are fixed. Nothing here is judged by time."""
 
 import itertools
 import json
@@ -266,3 +266,15 @@ def test_recorded_steps_follow_each_other_within_an_episode(tmp_path):
     follows = [np.array_equal(one[3], other[0]) for one, other in itertools.pairwise(steps)]
     assert follows == [not step[4] for step in steps[:-1]]
     assert not all(follows)
+
+
+def test_every_workload_runs_for_replaycore_at_a_small_scale(tmp_path):
+    pytest.importorskip("ale_py")
+    results = tmp_path / "results.json"
+    paths = ["--cache", str(tmp_path), "--json", str(results)]
+    assert (
+        main(["w*", "mixing", "checkpoints", "-c", OURS, "--scale", "0.004", "--repeats", "1", *paths]) == 0
+    )
+    for name, workload in json.loads(results.read_text())["workloads"].items():
+        for contender in workload["contenders"].values():
+            assert contender["medians"].keys() == workload["measures"].keys(), name
