@@ -8,6 +8,7 @@ from replaycore._buffer import ReplayBuffer
 from replaycore._client import Client
 from replaycore._core import TrajectoryColumn
 from replaycore._dataset import TrajectoryDataset
+from replaycore._include import get_include
 from replaycore._sample import ReplaySample, SampleInfo
 from replaycore._server import Server
 from replaycore._spec import Spec
@@ -38,6 +39,7 @@ __all__ = [
     "UInt8",
     "checkpointers",
     "errors",
+    "get_include",
     "rate_limiters",
     "selectors",
 ]
