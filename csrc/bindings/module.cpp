@@ -65,4 +65,5 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   bind_trajectory_writer(module);
   bind_trajectory_reader(module);
   bind_checkpoints(module);
+  bind_c_api(module);
 }

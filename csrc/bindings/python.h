@@ -116,5 +116,6 @@ void bind_buffer(py::module_& module);
 void bind_trajectory_writer(py::module_& module);
 void bind_trajectory_reader(py::module_& module);
 void bind_checkpoints(py::module_& module);
+void bind_c_api(py::module_& module);
 
 }  // namespace replaycore

@@ -11,6 +11,7 @@ from replaycore._step_schema import StepSchema
 
 KEY_BITS: int
 uses_avx2: bool
+_C_API: object
 
 def set_sample_types(sample: type[ReplaySample], info: type[SampleInfo], /) -> None: ...
 def importance_weights(

@@ -1,0 +1,204 @@
+// The functions behind replaycore.h. Only open, close and raise_error may touch Python.
+#include "bindings/buffer.h"
+#include "replaycore.h"
+
+namespace replaycore {
+namespace {
+
+struct Writer : rc_writer {
+  std::shared_ptr<Buffer> buffer;
+  size_t action_count;
+};
+
+const rc_api& api();
+
+Writer& writer_of(rc_writer* handle) { return *static_cast<Writer*>(handle); }
+
+// Of a fixed size, so that reporting a failed allocation needs none.
+thread_local char last_error[1024];
+
+int report(int status, const char* operation, const char* message) {
+  const bool is_named = std::string_view(message).starts_with(operation);
+  std::snprintf(last_error, sizeof last_error, "%s%s%s", is_named ? "" : operation, is_named ? "" : ": ",
+                message);
+  return status;
+}
+
+int status_for(Fault fault) {
+  switch (fault) {
+    case Fault::kValue:
+      return RC_INVALID;
+    case Fault::kDeadline:
+      return RC_TIMEOUT;
+    case Fault::kClosed:
+      return RC_CLOSED;
+    case Fault::kMemory:
+      return RC_NO_MEMORY;
+    default:
+      return RC_FAILED;
+  }
+}
+
+// Runs `attempt` until it is no longer Blocked, and lets no exception reach C.
+template <class Attempt>
+int write(const char* operation, Buffer& buffer, uint64_t stream, double timeout, const Attempt& attempt) {
+  try {
+    if (!(timeout >= 0)) fail(Fault::kValue, "timeout must be zero or more seconds, got ", timeout);
+    if (stream >= INT64_MAX) fail(Fault::kValue, "stream must be from 0 to 2**63 - 2, got ", stream);
+    buffer.engine().check_writable(operation);
+    Patience patience{timeout};
+    buffer.engine().arena().patiently(patience, attempt);
+    return RC_OK;
+  } catch (const Error& error) {
+    return report(status_for(error.fault()), operation, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(RC_NO_MEMORY, operation, "out of memory");
+  } catch (const std::exception& error) {
+    return report(RC_FAILED, operation, error.what());
+  }
+}
+
+const Byte* stored_form(const Leaf& leaf, const void* value, Inputs& inputs) {
+  const Field& field = leaf.field();
+  if (value == nullptr) fail(Fault::kValue, "the pointer for ", leaf.name(), " is NULL");
+  if (!field.has(Field::kQuantized)) return static_cast<const Byte*>(value);
+  Byte* levels = inputs.scratch(field.bytes);
+  if (!quantize(field, std::span(static_cast<const float*>(value), field.bytes), levels)) {
+    fail(Fault::kValue, leaf.name(), " must lie between ", field.low, " and ", field.high,
+         " to be stored as uint8");
+  }
+  return levels;
+}
+
+void add_once(const Writer& writer, const rc_step& step, uint64_t stream) {
+  Buffer& buffer = *writer.buffer;
+  const StepFormat& format = buffer.format();
+  const size_t obs_count = format.layout().obs_count;
+  const size_t extras_count = format.layout().fields.size() - obs_count - writer.action_count;
+  if (extras_count == 0 && step.extras != nullptr)
+    fail(Fault::kValue, "extras were given, but the buffer's signature has none");
+
+  Inputs inputs;  // It holds no Python object here.
+  SmallList<const Byte*> values(format.value_count());
+  size_t number = 0;
+  const auto take = [&](const void* const* arrays, size_t count) {
+    for (size_t i = 0; i < count; ++i, ++number) {
+      const void* value = arrays == nullptr ? nullptr : arrays[i];
+      values[number] = stored_form(format.output().leaves()[number], value, inputs);
+    }
+  };
+  take(step.obs, obs_count);
+  take(step.action, writer.action_count);
+  take(step.extras, extras_count);
+  take(step.next_obs, obs_count);
+
+  const Byte terminated = step.terminated != 0 ? 1 : 0;
+  const Byte truncated = step.truncated != 0 ? 1 : 0;
+  Steps steps{1, values.data(), reinterpret_cast<const Byte*>(&step.reward), &terminated, &truncated};
+  const double priority = step.priority != nullptr ? *step.priority : 0;
+  if (step.priority != nullptr) {
+    buffer.table().check_priorities("rc_add", {&priority, 1});
+    steps.priority = &priority;
+  }
+  size_t done = 0;
+  buffer.writer().extend(steps, stream, done);
+}
+
+int add(rc_writer* handle, const rc_step* step, uint64_t stream, double timeout) {
+  if (step == nullptr) return report(RC_INVALID, "rc_add", "step is NULL");
+  const Writer& writer = writer_of(handle);
+  return write("rc_add", *writer.buffer, stream, timeout, [&] { add_once(writer, *step, stream); });
+}
+
+int end_episode(rc_writer* handle, uint64_t stream, double timeout) {
+  Buffer& buffer = *writer_of(handle).buffer;
+  return write("rc_end_episode", buffer, stream, timeout, [&] { buffer.writer().end_episode(stream); });
+}
+
+// The caller's arrays are bare pointers, so this is the only check of their types and sizes.
+void check_fields(const StepFormat& format, std::span<const rc_field> fields) {
+  const std::vector<Leaf>& leaves = format.output().leaves();
+  const size_t expected = format.layout().fields.size();
+  if (fields.size() != expected) {
+    std::string names;
+    for (size_t i = 0; i < expected; ++i) names += (i == 0 ? "" : ", ") + leaves[i].name();
+    fail(Fault::kValue, "rc_open: the buffer has ", expected, " fields (", names, "), got ", fields.size());
+  }
+  for (size_t i = 0; i < expected; ++i) {
+    const py::object dtype = leaves[i].description().attr("dtype");
+    const auto name = py::str(dtype).cast<std::string>();
+    const size_t size = leaves[i].field().sampled_bytes() / dtype.attr("itemsize").cast<size_t>();
+    const char* given = fields[i].dtype == nullptr ? "NULL" : fields[i].dtype;
+    if (name != given || size != fields[i].size) {
+      fail(Fault::kValue, "rc_open: field ", i, ", ", leaves[i].name(), ", has ", size, " of ", name,
+           " in the buffer, got ", fields[i].size, " of ", given);
+    }
+  }
+}
+
+rc_writer* open_or_throw(int version, py::handle buffer, std::span<const rc_field> fields) {
+  if (version > RC_API_VERSION) {
+    throw py::import_error(concat("rc_open: this module was built for version ", version,
+                                  " of the C API, but the installed replaycore has version ", RC_API_VERSION,
+                                  "; upgrade replaycore"));
+  }
+  if (!buffer || !py::isinstance(buffer, py::module_::import("replaycore").attr("ReplayBuffer"))) {
+    throw py::type_error(
+        concat("rc_open: expected a ReplayBuffer, got ", buffer ? Py_TYPE(buffer.ptr())->tp_name : "NULL"));
+  }
+  const py::object native = buffer.attr("_known_native")();
+  if (native.is_none())
+    fail(Fault::kValue, "rc_open: the buffer has no fields yet; create it with signature=");
+  const auto opened = native.cast<std::shared_ptr<Buffer>>();
+  opened->engine().check_writable("rc_open");
+  check_fields(opened->format(), fields);
+
+  const auto& leaves = opened->format().output().leaves();
+  const auto actions =
+      std::ranges::count_if(leaves, [](const Leaf& leaf) { return leaf.name().starts_with("action"); });
+  return new Writer{{&api()}, opened, static_cast<size_t>(actions)};
+}
+
+rc_writer* open(int version, PyObject* buffer, const rc_field* fields, size_t count) {
+  try {
+    return open_or_throw(version, buffer, {fields, fields == nullptr ? 0 : count});
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (...) {
+    py::detail::try_translate_exceptions();
+  }
+  return nullptr;
+}
+
+void raise_error(int status) {
+  const py::gil_scoped_acquire gil;
+  try {
+    for (const Fault fault : {Fault::kValue, Fault::kDeadline, Fault::kClosed, Fault::kMemory}) {
+      if (status_for(fault) == status) fail(fault, last_error);
+    }
+    fail(Fault::kState, last_error);
+  } catch (...) {
+    py::detail::try_translate_exceptions();
+  }
+}
+
+const rc_api& api() {
+  static constexpr rc_api kApi{
+      .version = RC_API_VERSION,
+      .open = open,
+      .close = [](rc_writer* handle) { delete &writer_of(handle); },
+      .add = add,
+      .end_episode = end_episode,
+      .error = []() -> const char* { return last_error; },
+      .raise_error = raise_error,
+  };
+  return kApi;
+}
+
+}  // namespace
+
+void bind_c_api(py::module_& module) {
+  module.attr("_C_API") = py::capsule(&api(), "replaycore._core._C_API");
+}
+
+}  // namespace replaycore
