@@ -62,6 +62,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   bind_engine(module);
   bind_samples(module);
   bind_buffer(module);
+  bind_mixer(module);
   bind_trajectory_writer(module);
   bind_trajectory_reader(module);
   bind_checkpoints(module);

@@ -113,6 +113,7 @@ class SoleUse {
 void bind_engine(py::module_& module);
 void bind_samples(py::module_& module);
 void bind_buffer(py::module_& module);
+void bind_mixer(py::module_& module);
 void bind_trajectory_writer(py::module_& module);
 void bind_trajectory_reader(py::module_& module);
 void bind_checkpoints(py::module_& module);
