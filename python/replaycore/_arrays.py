@@ -1,5 +1,6 @@
 """Turning what users pass into numpy arrays, under the library's casting rules."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from replaycore import _nests
 
 Array = npt.NDArray[Any]
 
+_MOST_LISTED_VALUES = 2**27
+
 
 def as_array(value: Any, where: str) -> Array:
     """Accepts whatever numpy does, and CPU tensors with `__array__` or DLPack."""
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{where} is a masked array, whose mask would be lost; pass .filled() instead")
     if isinstance(value, (list, tuple)):
-        _check_nesting(value, where)
+        _check_listed(value, where)
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -24,18 +27,23 @@ def as_array(value: Any, where: str) -> Array:
     except (TypeError, RuntimeError, BufferError) as error:
         raise TypeError(f"{where} cannot be read as an array on the CPU: {error}") from None
     if array.dtype.hasobject or array.dtype.kind == "T":
+        if isinstance(value, int):
+            raise ValueError(f"{where} must fit in 64 bits, got an integer of {value.bit_length()}")
         got = "an array of objects" if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{where} must be a number or an array of a fixed-size dtype, got {got}")
     return array
 
 
-def _check_nesting(value: Any, where: str) -> None:
-    """A list that contains itself twice would keep numpy busy for ever."""
-    for _ in range(_nests.MAX_NESTING):
-        if not isinstance(value, (list, tuple)) or not value:
-            return
+def _check_listed(value: Any, where: str) -> None:
+    """Lists that hold themselves, or the same list again and again, would keep numpy busy for ever."""
+    shape: list[int] = []
+    while isinstance(value, (list, tuple)) and value:
+        if len(shape) == _nests.MAX_NESTING:
+            raise ValueError(f"{where} is nested more than {_nests.MAX_NESTING} levels deep")
+        shape.append(len(value))
         value = value[0]
-    raise ValueError(f"{where} is nested more than {_nests.MAX_NESTING} levels deep")
+    if math.prod(shape) > _MOST_LISTED_VALUES:
+        raise ValueError(f"{where} lists more than {_MOST_LISTED_VALUES:,} values; pass a numpy array")
 
 
 def cast(array: Array, dtype: np.dtype[Any], where: str) -> Array:
@@ -113,9 +121,8 @@ def dtype_to_json(dtype: np.dtype[Any]) -> Any:
             [name, dtype_to_json(dtype.fields[name][0]), dtype.fields[name][1]] for name in dtype.names or ()
         ]
         return {"fields": fields, "itemsize": dtype.itemsize}
-    return (
-        dtype.name if dtype.isbuiltin == 2 else dtype.str
-    )  # Only its name identifies bfloat16 and the like.
+    # Only its name identifies bfloat16 and the like.
+    return dtype.name if dtype.isbuiltin == 2 else dtype.str
 
 
 def dtype_from_json(saved: Any) -> np.dtype[Any]:

@@ -4,6 +4,7 @@ import copy
 import itertools
 import math
 import multiprocessing
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
@@ -19,6 +20,8 @@ from replaycore.errors import ReverbError
 
 _ADD, _EXTEND, _ADD_BATCH = range(3)
 _OPERATIONS = ("add", "extend", "add_batch")
+# Any others are a user's or a subclass's, and are pickled as usual.
+_OWN_ATTRIBUTES = ("_config", "_engine", "_name", "_defined", "_native", "_add")
 
 _Self = TypeVar("_Self", bound="ReplayBuffer")
 
@@ -37,16 +40,16 @@ class ReplayBuffer:
         remover: Which item goes when it is full. The default is `Fifo()`.
         storage: `rc.UInt8` for the fields to keep as bytes, such as `{"obs": rc.UInt8(stack_axis=0)}`.
         n_step, gamma: An item spans up to `n_step` steps, whose rewards are summed with this discount.
-        sequence_length, period: An item is a padded window of per-step values. One starts every `period` steps.
-        signature: `rc.Spec`s or Gymnasium spaces for "obs", "action" and any "extras". By default the first step
-            fixes dtypes and shapes.
+        sequence_length, period: An item is a padded window of per-step values, one every `period` steps.
+        signature: `rc.Spec`s or Gymnasium spaces for "obs", "action" and any "extras". By default the first
+            step fixes dtypes and shapes.
         rate_limiter: When sampling and adding may proceed. The default is `MinSize(1)`.
         max_times_sampled: Removes an item after this many draws. 0 never does.
         max_bytes: A limit on `nbytes`, at which the remover evicts.
         shared: Puts it in shared memory, so that in another process it is the same buffer.
         seed: Makes the draws repeatable.
 
-    Where a method takes `timeout`, in seconds, a shared buffer waits for ever by default and any other not at all.
+    A `timeout` is in seconds. By default a shared buffer waits for ever, and any other not at all.
     """
 
     def __init__(
@@ -157,8 +160,8 @@ class ReplayBuffer:
     def sample(self, batch_size: int, *, timeout: float | None = None, out: Any = None) -> ReplaySample:
         """Draws rows independently. `out`, arrays like a sample's `data`, is filled in place of new ones.
 
-        `data` has obs, action, reward, next_obs, terminated, truncated, discount and any extras; sequences also
-        have mask and is_first. The target of a transition is `reward + discount * V(next_obs)`.
+        `data` has obs, action, reward, next_obs, terminated, truncated, discount and any extras; sequences
+        also have mask and is_first. The target of a transition is `reward + discount * V(next_obs)`.
         """
         return (self._native or self._await_native(batch_size, timeout)).sample(batch_size, timeout, out)
 
@@ -172,9 +175,9 @@ class ReplayBuffer:
         return applied or 0
 
     def epochs(self, batch_size: int, *, num_epochs: int | None = None) -> Iterator[ReplaySample]:
-        """Yields shuffled passes without replacement, for ever by default. A pass's last batch may be smaller.
+        """Yields shuffled passes without replacement, for ever by default. They do not count as sampling.
 
-        A pass covers the items that were there when it began and still are. It does not count as sampling.
+        A pass covers the items that were there when it began and still are. Its last batch may be smaller.
         """
         batch_size = _core.check_batch_size("epochs", batch_size)
         passes = (
@@ -197,15 +200,14 @@ class ReplayBuffer:
             if rows == size:
                 yield batch
             elif rows > 0:
-                numbered, arrays = _nests.number(batch, "batch")
-                yield _nests.fill(numbered, [array[:rows] for _, array in arrays])
+                yield _nests.apply(operator.itemgetter(slice(rows)), batch)
 
     def min_probability(self) -> float:
         """The smallest probability with which any item is drawn. It scans the table."""
         return self._engine.min_probability(0)
 
     def clear(self, *, timeout: float | None = None) -> None:
-        """Drops all items and open windows, and resets the rate limiter and `default_priority`. Keeps the memory."""
+        """Drops items and open windows, and resets the limiter and `default_priority`. Keeps the memory."""
         self._engine.clear(0, timeout)
 
     def close(self) -> None:
@@ -217,8 +219,9 @@ class ReplayBuffer:
             engine.close()
 
     def save(self, path: str | os.PathLike[str], *, timeout: float | None = None) -> None:
-        """Writes a checkpoint to the folder `path`, atomically. Saving there again writes only what is new."""
+        """Writes a checkpoint to the folder `path`, atomically. Saving there again writes what is new."""
         seconds = _checks.seconds("save: timeout", timeout)
+        self._known_native()  # A closed buffer raises before any folder is made.
         with files.Folder.for_saving(path, seconds) as folder:
             contents.save(self._engine, self._known_native, folder, seconds)
 
@@ -258,7 +261,7 @@ class ReplayBuffer:
 
     @property
     def signature(self) -> dict[str, Any] | None:
-        """Specs of one step's "obs", "action" and any "extras" as they are sampled, or None before the first."""
+        """Specs of one step's "obs", "action" and any "extras" as sampled, or None before the first."""
         return None if self._known_native() is None else self._defined[0][1].sampled_signature()
 
     def __len__(self) -> int:
@@ -275,16 +278,21 @@ class ReplayBuffer:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
+        state = {
+            "attributes": {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+        }
         if self._config.shared:
-            return {"name": self._name, "hint": _addresses.hint_for(self._engine)}
+            return {**state, "name": self._name, "hint": _addresses.hint_for(self._engine)}
         memory = files.Memory({})
         contents.save(self._engine, self._known_native, memory, math.inf)
-        return {"files": memory.files}
+        return {**state, "files": memory.files}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state["attributes"])
         if "files" in state:
-            self._restore(files.Memory(state["files"]), {})
-            if state.get("writable_in", os.getpid()) != os.getpid():
+            is_stray = state.get("writable_in", os.getpid()) != os.getpid()
+            self._restore(files.Memory(state["files"]), {}, state["seed"] if is_stray else None)
+            if is_stray:
                 self._engine.forbid_writes()
             return
         engine = _addresses.attach(state["name"], state["hint"])
@@ -301,7 +309,7 @@ class ReplayBuffer:
 
     def _adopt(self, config: BufferConfig, engine: _core.Engine, name: str) -> None:
         self._config, self._engine, self._name = config, engine, name
-        # These wait for the fields to be known. Of threads that race to fill them, the first in `_defined` wins.
+        # These wait for the fields. Of threads that race to fill them, the first in `_defined` wins.
         self._defined: list[tuple[_core.Buffer, _step_schema.StepSchema]] = []
         self._native: _core.Buffer | None = None
         self._add: Callable[..., None] | None = None
@@ -349,7 +357,7 @@ class ReplayBuffer:
             self._engine.await_samples(0, batch_size, seconds)
         return native
 
-    def _restore(self, source: files.Files, options: dict[str, Any]) -> None:
+    def _restore(self, source: files.Files, options: dict[str, Any], seed: int | None = None) -> None:
         checkpoint = contents.Checkpoint(source)
         with checkpoint.reading("buffer"):
             saved = BufferConfig.from_text(checkpoint.texts[0])
@@ -365,7 +373,7 @@ class ReplayBuffer:
                 raise ValueError(
                     f"load: signature is {expected}, but the checkpoint was saved with {self.signature}"
                 )
-        checkpoint.restore_buffer(self._engine, self._native if fields else None)
+        checkpoint.restore_buffer(self._engine, self._native if fields else None, seed)
         self._engine.open_to_others()
 
     @staticmethod
@@ -376,9 +384,12 @@ class ReplayBuffer:
 
 
 def _reduce_for_process(buffer: ReplayBuffer) -> Any:
-    """Writes to a copy sent through multiprocessing would be lost silently, unless it is a worker's result."""
+    """Writes to a copy sent through multiprocessing would be lost, unless it is a worker's result."""
     parent = multiprocessing.parent_process()
-    return object.__new__, (type(buffer),), {**buffer.__getstate__(), "writable_in": parent and parent.pid}
+    state = {**buffer.__getstate__(), "writable_in": parent and parent.pid}
+    if "files" in state:  # Workers with one random state would all draw the same rows.
+        state["seed"] = buffer._engine.next_seed(0)
+    return object.__new__, (type(buffer),), state
 
 
 ForkingPickler.register(ReplayBuffer, _reduce_for_process)

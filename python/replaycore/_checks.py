@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
+        raise TypeError(f"{name} must be an integer, got {reprlib.repr(value)}")
     if not low <= int(value) <= high:
         raise ValueError(f"{name} must be between {low} and {high:,}, got {value}")
     return int(value)
@@ -18,7 +19,7 @@ def integer(name: str, value: Any, low: int, high: int) -> int:
 def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Returns a finite float within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, got {value!r}")
+        raise TypeError(f"{name} must be a number, got {reprlib.repr(value)}")
     if not (abs(value) <= np.finfo(np.float64).max.item() and low <= float(value) <= high):
         bounds = f" and between {low} and {high}" if math.isfinite(low) else ""
         raise ValueError(f"{name} must be finite{bounds}, got {value}")
@@ -27,16 +28,17 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, (bool, np.bool_)):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
+        raise TypeError(f"{name} must be True or False, got {reprlib.repr(value)}")
     return bool(value)
 
 
 def seconds(name: str, timeout: Any, usual: float = math.inf) -> float:
     if timeout is None:
         return usual
-    return math.inf if timeout == math.inf else real(name, timeout, 0)
+    return math.inf if isinstance(timeout, numbers.Real) and timeout == math.inf else real(name, timeout, 0)
 
 
 def seconds_from_ms(name: str, timeout_ms: Any) -> float:
     """None and -1 wait for ever."""
-    return math.inf if timeout_ms == -1 else seconds(name, timeout_ms) / 1000
+    is_for_ever = isinstance(timeout_ms, numbers.Real) and timeout_ms == -1
+    return math.inf if is_for_ever else seconds(name, timeout_ms) / 1000

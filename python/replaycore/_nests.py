@@ -84,8 +84,15 @@ def number(
     return map_leaves(take, nest, where, is_leaf), leaves
 
 
+def apply(change: Callable[[Any], Any], nest: Any) -> Any:
+    """Like `map_leaves`, for a nest of the library's own making, which needs no checks."""
+    if not is_container(nest):
+        return change(nest)
+    return rebuild(nest, {key: apply(change, child) for key, child in children(nest)})
+
+
 def fill(numbered: Any, leaves: Any) -> Any:
-    return map_leaves(lambda _, position: leaves[position], numbered, "nest")
+    return apply(leaves.__getitem__, numbered)
 
 
 def with_tuples(nest: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from replaycore import _core
+from replaycore import _checks, _core
 
 
 class SampleInfo(NamedTuple):
@@ -30,10 +30,19 @@ class SampleInfo(NamedTuple):
     ) -> npt.NDArray[np.float32]:
         """Importance weights, `(table_size * probability) ** -beta` (Schaul et al., 2016).
 
-        They are divided by the batch's largest. Pass `buffer.min_probability()` to divide by the whole table's
-        largest instead, or `normalize=False` not to divide.
+        They are divided by the batch's largest. Pass `buffer.min_probability()` to divide by the whole
+        table's largest instead, or `normalize=False` not to divide.
         """
-        return _core.importance_weights(self.probability, self.table_size, beta, normalize, min_probability)
+        if normalize is not True:
+            normalize = _checks.flag("weights: normalize", normalize)
+        try:
+            return _core.importance_weights(
+                self.probability, self.table_size, beta, normalize, min_probability
+            )
+        except TypeError:  # Its message would not say which argument is at fault.
+            _checks.real("weights: beta", beta)
+            _checks.real("weights: min_probability", 1 if min_probability is None else min_probability)
+            raise
 
 
 class ReplaySample(NamedTuple):

@@ -1,6 +1,7 @@
 """A table's settings, checked, in the form that the core, other processes and checkpoints read."""
 
 import dataclasses
+import reprlib
 import warnings
 from typing import Any
 
@@ -29,11 +30,13 @@ class TableSettings:
         for role in ("sampler", "remover"):
             if type(getattr(self, role)) not in selectors._KINDS:
                 raise TypeError(
-                    f"{role} must be one of rc.selectors, such as Uniform(), got {getattr(self, role)!r}"
+                    f"{role} must be one of rc.selectors, such as Uniform(), "
+                    f"got {reprlib.repr(getattr(self, role))}"
                 )
         if type(self.rate_limiter) not in _LIMITERS:
             raise TypeError(
-                f"rate_limiter must be one of rc.rate_limiters, such as MinSize(1), got {self.rate_limiter!r}"
+                f"rate_limiter must be one of rc.rate_limiters, such as MinSize(1), "
+                f"got {reprlib.repr(self.rate_limiter)}"
             )
         self.__dict__.update(
             max_size=_checks.integer("max_size", self.max_size, 1, LARGEST_TABLE),
@@ -45,7 +48,8 @@ class TableSettings:
         min_size = self.rate_limiter._native[1]
         if min_size > self.max_size:
             raise ValueError(
-                f"the rate limiter waits for {min_size} items but max_size is {self.max_size}, so sampling would never start"
+                f"the rate limiter waits for {min_size} items but max_size is {self.max_size}, "
+                "so sampling would never start"
             )
 
     def to_json(self) -> dict[str, Any]:

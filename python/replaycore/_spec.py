@@ -1,15 +1,16 @@
 """Descriptions of array leaves, and their conversion from Gymnasium spaces."""
 
 import dataclasses
+import itertools
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
 from replaycore import _arrays, _nests
-from replaycore._nests import MAX_NESTING
+from replaycore._nests import MAX_LEAVES, MAX_NESTING
 
 
 @dataclasses.dataclass(frozen=True, init=False, eq=False)
@@ -85,21 +86,30 @@ def _same_bound(a: npt.NDArray[Any] | None, b: npt.NDArray[Any] | None) -> bool:
     return a is b if a is None or b is None else bool(np.all(a == b))
 
 
-def as_specs(nest: Any, where: str, _depth: int = 0) -> Any:
+def as_specs(nest: Any, where: str) -> Any:
     """Returns `nest` with Spec leaves. Gymnasium spaces are recognised without importing Gymnasium."""
-    if _depth > MAX_NESTING:
+    return _as_specs(nest, where, 0, itertools.count())
+
+
+def _as_specs(nest: Any, where: str, depth: int, visits: Iterator[int]) -> Any:
+    def part(key: Any, value: Any) -> Any:
+        return _as_specs(value, f"{where}[{key!r}]", depth + 1, visits)
+
+    if depth > MAX_NESTING:
         raise ValueError(f"{where}: nested more than {MAX_NESTING} levels deep")
+    if next(visits) == 2 * MAX_LEAVES:
+        raise ValueError(f"{where}: the nest has more than {MAX_LEAVES} parts; put its values in arrays")
     if isinstance(nest, Spec):
         return nest
     if isinstance(nest, Mapping):  # Gymnasium's Dict space too
-        return {key: as_specs(value, f"{where}[{key!r}]", _depth + 1) for key, value in nest.items()}
+        return {key: part(key, value) for key, value in nest.items()}
     spaces = {
         cls.__name__ for cls in type(nest).__mro__ if cls.__module__.split(".")[0] in ("gymnasium", "gym")
     }
     if isinstance(nest, (tuple, list)) or "Tuple" in spaces:
-        children = [as_specs(value, f"{where}[{i}]", _depth + 1) for i, value in enumerate(nest)]
+        children = [part(i, value) for i, value in enumerate(nest)]
         if hasattr(nest, "_fields"):
-            return type(nest)(*children)
+            return type(nest)._make(children)
         return children if isinstance(nest, list) else tuple(children)
     if "Box" in spaces:
         return Spec(nest.shape, nest.dtype, nest.low, nest.high)

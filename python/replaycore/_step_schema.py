@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import numbers
+import reprlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,7 +59,9 @@ def checked_storage(storage: Any) -> dict[str, Any]:
     if storage is None:
         return {}
     if not isinstance(storage, Mapping) or not set(storage) <= set(_STORED):
-        raise ValueError(f"storage must be a dict whose keys are among {_STORED}, got {storage!r}")
+        raise ValueError(
+            f"storage must be a dict whose keys are among {_STORED}, got {reprlib.repr(storage)}"
+        )
     return dict(_uint8.checked_storage(storage))
 
 
@@ -73,13 +76,18 @@ def checked_signature(signature: Any) -> dict[str, Any]:
     }
 
 
-def _is_list_of_numbers(value: Any, depth: int = 0) -> bool:
+def _is_list_of_numbers(value: Any) -> bool:
     """Such a list is an array. Any other is a nest."""
-    if not isinstance(value, list) or not value or depth > _nests.MAX_NESTING:
-        return False
-    return all(
-        isinstance(part, (numbers.Number, np.bool_)) or _is_list_of_numbers(part, depth + 1) for part in value
-    )
+    level = [value]
+    for _ in range(_nests.MAX_NESTING):
+        if not all(isinstance(each, list) and each for each in level):
+            return False
+        # By identity, since a few lists that repeat each other can stand for billions.
+        parts = {id(part): part for each in level for part in each}.values()
+        level = [part for part in parts if not isinstance(part, (numbers.Number, np.bool_))]
+        if not level:
+            return True
+    return False
 
 
 def _has_none(extras: Any) -> bool:

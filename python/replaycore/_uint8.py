@@ -1,6 +1,7 @@
 """The `storage=` option: which fields are kept as bytes, and how."""
 
 import dataclasses
+import reprlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,11 +45,13 @@ class UInt8:
 
 
 def checked_storage(storage: Any) -> Any:
-    """A copy of `storage`: a nest of UInt8, or None, that follows the steps' own structure as far as it goes."""
+    """A copy of `storage`: a nest of UInt8 or None, which follows the steps' structure as far as it goes."""
 
     def check(path: _nests.Path, leaf: Any) -> Any:
         if leaf is not None and not isinstance(leaf, UInt8):
-            raise TypeError(f"{_nests.path_name('storage', path)} must be an rc.UInt8, got {leaf!r}")
+            raise TypeError(
+                f"{_nests.path_name('storage', path)} must be an rc.UInt8, got {reprlib.repr(leaf)}"
+            )
         return leaf
 
     return _nests.map_leaves(check, storage, "storage")

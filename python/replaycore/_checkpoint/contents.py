@@ -178,15 +178,19 @@ class Checkpoint:
             raise self._damaged(f"{segment['name']} fails its checksum")
         return data
 
-    def restore_buffer(self, engine: _core.Engine, buffer: _core.Buffer | None) -> None:
+    def restore_buffer(self, engine: _core.Engine, buffer: _core.Buffer | None, seed: int | None) -> None:
         if buffer is None and len(self.chunks):
             raise self._damaged("it has steps but no fields")
-        self.restore(engine, [0], buffer)
+        self.restore(engine, [0], buffer, seed)
 
     def restore(
-        self, engine: _core.Engine, tables: Sequence[int], buffer: _core.Buffer | None = None
+        self,
+        engine: _core.Engine,
+        tables: Sequence[int],
+        buffer: _core.Buffer | None = None,
+        seed: int | None = None,
     ) -> None:
-        """Fills a new engine. `tables` has the engine's number for each saved table."""
+        """Fills a new engine. `tables` has its number for each saved table, and `seed` replaces theirs."""
         with self._opened() as saved, self.reading():
             if saved.manifest != self._manifest or len(tables) != len(self._manifest["tables"]):
                 raise self._damaged(
@@ -203,7 +207,8 @@ class Checkpoint:
                 )
             for number, table in zip(tables, self._manifest["tables"], strict=True):
                 items = saved.read(index.ITEM_BYTES * int(table["items"]))
-                loading.load_table(number, tuple(table[name] for name in _COUNTERS), items)
+                counters = table if seed is None else {**table, "seed": seed}
+                loading.load_table(number, tuple(counters[name] for name in _COUNTERS), items)
             loading.finish()
             for run in self._manifest["runs"]:
                 _core.restore_run(buffer, run["stream"], saved.read(run["bytes"]))

@@ -169,7 +169,7 @@ def _locked(descriptor: int, kind: int, seconds: float) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):
-            fcntl.flock(
-                descriptor, fcntl.LOCK_UN
-            )  # Closing would not do it if a child has been forked meanwhile.
+        with contextlib.suppress(
+            OSError
+        ):  # Closing would not unlock it if a child has been forked meanwhile.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)

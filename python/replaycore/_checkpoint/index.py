@@ -64,7 +64,8 @@ class Index:
         _, version, length = _HEADER.unpack(header)
         if version > VERSION:
             raise ForeignFileError(
-                f"{where} has checkpoint format version {version}, and this replaycore reads up to {VERSION}; upgrade it"
+                f"{where} has checkpoint format version {version}, "
+                f"and this replaycore reads up to {VERSION}; upgrade it"
             )
         checksum = zlib.crc32(header)
         for start in range(_HEADER.size, self._end, _READ_BYTES):
