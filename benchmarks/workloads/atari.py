@@ -67,7 +67,7 @@ _ENTRIES = [
     (f"{OURS}, uncompressed", "`compress=False`", {"frames": True, "compress": False}),
     ("Tianshou", "whole stacks, which it samples faster than with `stack_num`", {}),
     ("Stable-Baselines3", "`optimize_memory_usage`; uniform", {"optimize_memory_usage": True}),
-    ("TorchRL", "`LazyTensorStorage`, on one thread or one per core, whichever is faster", {}),
+    ("TorchRL", "`LazyTensorStorage`", {}),
 ]
 
 WORKLOADS = [

@@ -132,7 +132,7 @@ def _flashbax(context):
 def _sample(context, library, make):
     sample = make(context)
     while True:
-        yield {SAMPLE: per_call(sample)}
+        yield {SAMPLE: library.time_batches(sample)}
 
 
 def _add_and_sample(context, library, size):

@@ -32,6 +32,7 @@ class Library:
 
     has_priorities = True
     prioritised = False
+    time_batches = staticmethod(per_call)
 
     def native(self, step):
         """The step in the form that suits the library best. The conversion is never timed."""
@@ -56,7 +57,7 @@ class Library:
 
     def time_sample(self, batch_size, **options):
         inputs = priorities(batch_size) if self.prioritised else None
-        return per_call(self.sampler(batch_size), inputs, finish=self.wait, **options)
+        return self.time_batches(self.sampler(batch_size), inputs, finish=self.wait, **options)
 
 
 def _start(run, module, options, context):

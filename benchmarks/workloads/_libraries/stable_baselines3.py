@@ -3,7 +3,7 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.save_util import load_from_pkl, save_to_pkl
 
-from benchmarks.workloads._libraries import Library
+from benchmarks.workloads._libraries._torch import TorchLibrary
 
 
 def _space(value):
@@ -12,7 +12,7 @@ def _space(value):
     return spaces.Box(0, 255, value.shape, value.dtype)
 
 
-class Buffer(Library):
+class Buffer(TorchLibrary):
     has_priorities = False
 
     def __init__(self, size, example, *, prioritised=False, optimize_memory_usage=False):

@@ -1,27 +1,16 @@
-import os
-from functools import partial
-
 import torch
 from tensordict import TensorDict
 from torchrl import data
 
-from benchmarks.workloads._libraries import ALPHA, BETA, FIELDS, Library
-
-
-def fastest(measure):
-    """The lower of two timings: large gathers gain from a thread per core, and small ones can lose."""
-    times = []
-    for threads in (len(os.sched_getaffinity(0)), 1):
-        torch.set_num_threads(threads)
-        times.append(measure())
-    return min(times)
+from benchmarks.workloads._libraries import ALPHA, BETA, FIELDS
+from benchmarks.workloads._libraries._torch import TorchLibrary
 
 
 def _tensors(values):
     return {name: torch.as_tensor(value) for name, value in zip(FIELDS, values, strict=True)}
 
 
-class Buffer(Library):
+class Buffer(TorchLibrary):
     def __init__(self, size, example, *, prioritised=False, compressed_frames=False, dicts=False):
         self.prioritised, self.compressed_frames = prioritised, compressed_frames
         self._pack = (lambda tensors, _: tensors) if dicts else TensorDict
@@ -40,9 +29,6 @@ class Buffer(Library):
             return super().fill(source, count)
         for block in source.blocks(count):
             self.buffer.extend(self._pack(_tensors(block), [len(block[0])]))
-
-    def time_sample(self, batch_size, **options):
-        return fastest(partial(super().time_sample, batch_size, **options))
 
     def sampler(self, batch_size):
         def learn(priorities):
