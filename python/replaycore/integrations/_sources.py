@@ -1,0 +1,132 @@
+"""Draws batches from any source, in the caller's thread or ahead of it."""
+
+import dataclasses
+import numbers
+import queue
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import replaycore as rc
+
+_MOST_AHEAD = 1024
+_STOP_SECONDS = 2
+
+
+def count(where: str, value: Any, most: int = 2**62) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{where} must be an integer, got {value!r}")
+    if not 1 <= int(value) <= most:
+        raise ValueError(f"{where} must be between 1 and {most:,}, got {value}")
+    return int(value)
+
+
+class Source:
+    """A buffer or mix, which is sampled, or a dataset or other iterable of samples, which is iterated."""
+
+    def __init__(self, operation: str, source: Any, batch_size: int | None, timeout: float | None) -> None:
+        self.is_sampled = callable(getattr(source, "sample", None)) and not isinstance(source, rc.Client)
+        # Whether copies of it in several processes yield different batches.
+        self.is_random = self.is_sampled or isinstance(source, rc.TrajectoryDataset)
+        kind = type(source).__name__
+        if not self.is_sampled and not isinstance(source, Iterable):
+            raise TypeError(
+                f"{operation}: source must be a buffer, a mix, a dataset or an iterable, got {kind}"
+            )
+        if self.is_sampled or batch_size is not None:
+            batch_size = count(f"{operation}: batch_size", batch_size)
+        if not self.is_random and batch_size is not None:
+            raise ValueError(f"{operation}: a {kind} has batches of its own; leave batch_size out")
+        if not self.is_sampled and timeout is not None:
+            raise ValueError(
+                f"{operation}: timeout cannot apply to a {kind}; a dataset takes rate_limiter_timeout_ms"
+            )
+        if not self.is_sampled and batch_size is not None:
+            source = source.batch(batch_size)
+        self._source, self._batch_size = source, batch_size
+        self._options = {} if timeout is None else {"timeout": timeout}
+
+    def start(self) -> Callable[..., rc.ReplaySample]:
+        """A function that gives the next batch or raises StopIteration. If `is_sampled`, it takes `out=`."""
+        if self.is_sampled:
+            return lambda **out: self._source.sample(self._batch_size, **self._options, **out)
+        return iter(self._source).__next__
+
+
+@dataclasses.dataclass
+class _Failure:
+    error: BaseException
+    when: float
+
+
+class _Worker:
+    """It has no reference to its Prefetcher, so dropping that stops it."""
+
+    def __init__(self, produce: Callable[[], Any], size: int) -> None:
+        self.results: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.room = threading.Semaphore(size)
+        self.stopped = False
+        self.thread: threading.Thread | None = None
+        self._produce = produce
+
+    def start(self) -> None:
+        self.thread = threading.Thread(target=self._run, name="replaycore-prefetch", daemon=True)
+        self.thread.start()
+
+    def stop(self) -> None:
+        self.stopped = True
+        self.room.release()
+        self.results.put(_Failure(StopIteration(), time.monotonic()))
+        thread = self.thread
+        if thread is not None and thread is not threading.current_thread():
+            thread.join(_STOP_SECONDS)  # It may be waiting for a source that stays empty.
+
+    def _run(self) -> None:
+        try:
+            while self.room.acquire() and not self.stopped:
+                self.results.put(self._produce())
+        except BaseException as error:
+            self.results.put(_Failure(error, time.monotonic()))
+
+
+class Prefetcher(Iterator[rc.ReplaySample]):
+    """Keeps up to `size` batches ready, from the first `next` on. After an error, `next` tries again.
+
+    `produce` runs in the background, and `receive` in the caller's thread.
+    """
+
+    def __init__(
+        self, produce: Callable[[], Any], size: int, receive: Callable[[Any], None] | None = None
+    ) -> None:
+        self._worker = _Worker(produce, count("prefetch: size", size, _MOST_AHEAD))
+        self._receive = receive
+        self._stop = weakref.finalize(self, self._worker.stop)
+
+    def __next__(self) -> rc.ReplaySample:
+        worker, asked = self._worker, time.monotonic()
+        while not worker.stopped:
+            if worker.thread is None:
+                worker.start()
+            result = worker.results.get()
+            worker.room.release()
+            if not isinstance(result, _Failure):
+                if self._receive is not None:
+                    self._receive(result)
+                return result  # type: ignore[no-any-return]
+            worker.thread = None
+            # A wait that expired before the caller asked says nothing about now.
+            if not (isinstance(result.error, rc.DeadlineExceededError) and result.when < asked):
+                raise result.error
+        raise StopIteration
+
+    def close(self) -> None:
+        """Stops the thread. Batches that it has drawn are lost."""
+        self._stop()
+
+    def __enter__(self) -> "Prefetcher":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,276 @@
+"""Recorder against environments that are stepped alone."""
+
+import copy
+import functools
+
+import numpy as np
+import optree
+import pytest
+import replaycore as rc
+
+gym = pytest.importorskip("gymnasium", minversion="1.1")
+spaces = gym.spaces
+Recorder = rc.integrations.gymnasium.Recorder
+
+MODES = ["NextStep", "SameStep", "Disabled"]
+COLUMNS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+
+
+class Nested(gym.Env):
+    """Its episodes end at random, in either way or both, and each reuses one array."""
+
+    observation_space = spaces.Dict(
+        x=spaces.Box(-1, 1, (2,)), more=spaces.Tuple([spaces.Discrete(1000), spaces.MultiBinary(3)])
+    )
+    action_space = spaces.Tuple([spaces.Discrete(5), spaces.Box(-1, 1, (1,))])
+
+    def observe(self, number):
+        self.x[:] = self.np_random.uniform(-1, 1, 2)
+        return {"x": self.x, "more": (number, self.np_random.integers(2, size=3, dtype=np.int8))}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = np.zeros(2, np.float32)  # Gymnasium's final_obs is the last episode's array, uncopied.
+        return self.observe(0), {}
+
+    def step(self, action):
+        terminated, truncated = (self.np_random.random(2) < 0.15).tolist()
+        return self.observe(int(action[0]) + 1), float(action[1][0]), terminated, truncated, {}
+
+
+class Counter(gym.Env):
+    """Counts from 10, then from 20, and so on, and is truncated after `limit` steps."""
+
+    observation_space, action_space = spaces.Discrete(1000), spaces.Discrete(2)
+
+    def __init__(self, limit, stride=1, jump=10):
+        self.limit, self.stride, self.jump, self.start = limit, stride, jump, 10 - jump
+
+    def reset(self, *, seed=None, options=None):
+        self.start, self.age = self.start + self.jump, 0
+        return self.start, {}
+
+    def step(self, action):
+        self.age += 1
+        return self.start + self.stride * self.age, 1.0, False, self.age == self.limit, {}
+
+
+def as_row(*values):
+    return tuple(np.concatenate([np.ravel(leaf) for leaf in optree.tree_leaves(values)], dtype=np.float32))
+
+
+def rows_of(buffer, columns=COLUMNS):
+    data = next(buffer.epochs(len(buffer))).data
+    return sorted(
+        as_row(*optree.tree_map(lambda leaf, i=i: leaf[i], [data[c] for c in columns]))
+        for i in range(len(buffer))
+    )
+
+
+def step_alone(env, seed, actions):
+    obs, rows = copy.deepcopy(env.reset(seed=seed)[0]), []
+    for action in actions:
+        next_obs, reward, terminated, truncated, _ = copy.deepcopy(env.step(action))
+        rows.append(as_row(obs, action, reward, next_obs, terminated, truncated))
+        obs = copy.deepcopy(env.reset()[0]) if terminated or truncated else next_obs
+    return rows
+
+
+def play(envs, mode, calls):
+    """Returns the actions that each environment really took."""
+    envs.reset(seed=7)
+    envs.action_space.seed(0)
+    taken, ended = [[] for _ in range(envs.num_envs)], np.zeros(envs.num_envs, bool)
+    for _ in range(calls):
+        actions = envs.action_space.sample()
+        for i, action in enumerate(gym.vector.utils.iterate(envs.action_space, actions)):
+            if not (mode == "NextStep" and ended[i]):
+                taken[i].append(action)
+        _, _, terminated, truncated, _ = envs.step(actions)
+        ended = terminated | truncated
+        if mode == "Disabled" and ended.any():
+            envs.reset(options={"reset_mask": ended})
+    return taken
+
+
+def counters(mode, **options):
+    return gym.vector.SyncVectorEnv(
+        [lambda: Counter(2, **options), lambda: Counter(3, **options)], autoreset_mode=mode
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("make", [Nested, functools.partial(gym.make, "CartPole-v1", max_episode_steps=15)])
+@pytest.mark.parametrize("vector", ["SyncVectorEnv", "AsyncVectorEnv"])
+def test_rows_equal_those_from_stepping_each_environment_alone(mode, make, vector):
+    buffer = rc.ReplayBuffer(1000)
+    options = {"context": "fork"} if vector == "AsyncVectorEnv" else {}
+    envs = Recorder(
+        getattr(gym.vector, vector)([make] * 3, copy=False, autoreset_mode=mode, **options), buffer
+    )
+    taken = play(envs, mode, 80)
+    envs.close()
+    assert isinstance(envs, gym.vector.VectorWrapper)
+    assert rows_of(buffer) == sorted(row for i in range(3) for row in step_alone(make(), 7 + i, taken[i]))
+
+
+def test_no_step_spans_two_episodes():
+    buffer = rc.ReplayBuffer(100)
+    play(Recorder(counters("NextStep"), buffer), "NextStep", 4)
+    assert rows_of(buffer, ("obs", "next_obs")) == [
+        (10, 11),
+        (10, 11),
+        (11, 12),
+        (11, 12),
+        (12, 13),
+        (20, 21),
+    ]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_windows_follow_one_environment_to_its_final_observation(mode):
+    buffer = rc.ReplayBuffer(100, n_step=3, gamma=0.5)
+    envs = Recorder(gym.wrappers.vector.DictInfoToList(counters(mode)), buffer)
+    play(envs, mode, 3)
+    rows = rows_of(buffer, ("obs", "next_obs", "reward"))
+    assert rows == [(10, 12, 1.5), (10, 13, 1.75), (11, 12, 1), (11, 13, 1.5), (12, 13, 1)]
+
+
+@pytest.mark.parametrize("autoreset", [False, True])
+def test_a_single_environment(autoreset):
+    buffer = rc.ReplayBuffer(1000)
+    env = Recorder(gym.wrappers.Autoreset(Nested()) if autoreset else Nested(), buffer)
+    env.action_space.seed(0)
+    actions = [env.action_space.sample() for _ in range(60)]
+    env.reset(seed=3)
+    for action in actions:
+        if any(env.step(action)[2:4]):
+            env.step(action) if autoreset else env.reset()
+    assert isinstance(env, gym.Wrapper)
+    assert rows_of(buffer) == sorted(step_alone(Nested(), 3, actions))
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_reset_and_close_end_the_episode_though_the_observation_stays_the_same(vector):
+    buffer = rc.ReplayBuffer(100, n_step=3, gamma=1)
+    make = functools.partial(Counter, 99, stride=0, jump=0)
+    env = Recorder(gym.vector.SyncVectorEnv([make]) if vector else make(), buffer)
+    for _ in range(2):
+        env.reset()
+        env.step([0] if vector else 0)
+        env.step([0] if vector else 0)
+    env.close()
+    assert rows_of(buffer, ["reward"]) == [(1,), (1,), (2,), (2,)]
+
+
+def test_recorders_in_one_thread_keep_their_own_streams():
+    buffer = rc.ReplayBuffer(100, n_step=2)
+    envs = [Recorder(Counter(9, stride=i + 1), buffer, stream=i) for i in range(2)]
+    for env in envs:
+        env.reset()
+    for env in envs * 2:
+        env.step(0)
+    assert rows_of(buffer, ("obs", "next_obs")) == [(10, 12), (10, 14)]
+
+
+@pytest.mark.parametrize(("padding", "first"), [("reset", [7, 7, 7, 7]), ("zero", [0, 0, 0, 7])])
+def test_frame_stacks_come_back_with_the_padding_they_had(padding, first):
+    frames = gym.wrappers.TransformObservation(
+        Counter(5), lambda count: np.full((8, 8), count - 3, np.uint8), spaces.Box(0, 255, (8, 8), np.uint8)
+    )
+    buffer = rc.ReplayBuffer(10, storage={"obs": rc.UInt8(stack_axis=0)})
+    env = Recorder(gym.wrappers.FrameStackObservation(frames, 4, padding_type=padding), buffer)
+    env.reset()
+    env.step(0)
+    data = buffer.sample(1).data
+    assert data["obs"][0, :, 0, 0].tolist() == first
+    assert data["next_obs"][0, :, 0, 0].tolist() == [*first[1:], 8]
+
+
+def test_the_spaces_fix_the_dtypes_and_not_the_first_action():
+    buffer = rc.ReplayBuffer(10)
+    env = Recorder(gym.make("Pendulum-v1"), buffer)
+    env.reset()
+    env.step([0])
+    env.step(np.array([0.5]))
+    assert buffer.sample(1).data["action"].dtype == np.float32
+    assert rows_of(buffer, ["action"]) == [(0,), (0.5,)]
+
+
+def test_a_step_that_the_limiter_refuses_leaves_later_rows_right():
+    buffer = rc.ReplayBuffer(1, rate_limiter=rc.rate_limiters.Queue(1), max_times_sampled=1)
+    env = Recorder(Counter(9), buffer, timeout=0.01)
+    env.reset()
+    env.step(0)
+    with pytest.raises(rc.DeadlineExceededError):
+        env.step(0)
+    buffer.sample(1)
+    env.step(0)
+    assert rows_of(buffer, ("obs", "next_obs")) == [(12, 13)]
+
+
+def test_the_attribute_outranks_shared_metadata():
+    envs, buffer = counters("SameStep"), rc.ReplayBuffer(100)
+    envs.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
+    play(Recorder(envs, buffer), "SameStep", 4)
+    assert len(buffer) == 8
+
+
+def test_an_unknown_mode_must_be_given():
+    envs, buffer = gym.make_vec("CartPole-v1", 2, vectorization_mode="vector_entry_point"), rc.ReplayBuffer(9)
+    envs.metadata = {}
+    with pytest.raises(ValueError, match="does not state its autoreset mode; pass autoreset_mode="):
+        Recorder(envs, buffer)
+    with pytest.raises(ValueError, match="'later'; pass autoreset_mode="):
+        Recorder(envs, buffer, autoreset_mode="later")
+    play(Recorder(envs, buffer, autoreset_mode=gym.vector.AutoresetMode.NEXT_STEP), "NextStep", 2)
+    assert len(buffer) == 4
+
+
+@pytest.mark.parametrize(("real", "given"), [("NextStep", "SameStep"), ("SameStep", "NextStep")])
+def test_a_wrong_mode_raises_before_it_stores_a_wrong_row(real, given):
+    buffer = rc.ReplayBuffer(100)
+    with pytest.raises(ValueError, match="final_obs.*real mode"):
+        play(Recorder(counters(real), buffer, autoreset_mode=given), real, 4)
+    assert rows_of(buffer, ("obs", "next_obs")) == [(10, 11), (10, 11)]
+
+
+@pytest.mark.parametrize("make", [lambda: Counter(2), lambda: counters("Disabled")])
+def test_stepping_without_a_reset_raises(make):
+    env = Recorder(make(), rc.ReplayBuffer(100))
+    action = env.action_space.sample()
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(action)
+    env.reset()
+    env.step(action)
+    env.step(action)
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(action)
+
+
+def test_bad_arguments_say_what_to_do():
+    buffer, talker = rc.ReplayBuffer(10), Counter(2)
+    talker.observation_space = spaces.Dict(words=spaces.Text(5))
+    with pytest.raises(TypeError, match="observation space has Text.*wrapper"):
+        Recorder(talker, buffer)
+    with pytest.raises(TypeError, match="env must be"):
+        Recorder("CartPole-v1", buffer)
+    with pytest.raises(TypeError, match="buffer must be"):
+        Recorder(Counter(2), [])
+    with pytest.raises(ValueError, match="leave stream= out"):
+        Recorder(counters("NextStep"), buffer, stream=1)
+    with pytest.raises(ValueError, match="for vector environments"):
+        Recorder(Counter(2), buffer, autoreset_mode="SameStep")
+    assert buffer.signature is None
+    Recorder(Counter(2), buffer)
+    with pytest.raises(ValueError, match="cannot take this environment's steps.*obs"):
+        Recorder(gym.make("CartPole-v1"), buffer)
+
+
+def test_closing_after_the_buffer_is_harmless():
+    with rc.ReplayBuffer(10) as buffer:
+        env = Recorder(gym.make_vec("CartPole-v1", 2, vectorization_mode="sync"), buffer)
+        env.reset()
+    env.close()
+    assert env.unwrapped.closed
