@@ -1,0 +1,198 @@
+// One side stands still at a chosen point while the other goes on. Chance would rarely hit these points.
+#include <algorithm>
+#include <deque>
+#include <set>
+#include <thread>
+
+#include "audit.h"
+
+namespace replaycore::test {
+namespace {
+
+using enum SelectorOptions::Kind;
+
+// Stops `work` before each of its shared stores, for as long as another thread takes to run `meanwhile`.
+// Returns how many stores there were.
+size_t stop_at_each_store(const std::function<void()>& work, const std::function<void()>& meanwhile) {
+  static std::function<void()> stop;
+  size_t stores = 0;
+  stop = [&] {
+    ++stores;
+    std::thread([&] { CHECK(!is_blocked(meanwhile)); }).join();
+  };
+  store_hook = [] { stop(); };
+  work();
+  store_hook = nullptr;
+  return stores;
+}
+
+const Setup kLockFree[] = {
+    {"uniform", table_of(kUniform, kFifo, 6)},
+    {"uniform, one item", table_of(kUniform, kFifo, 1), Setup::kOneStep, Setup::kStacked},
+    {"prioritised, one item", table_of(kPrioritized, kFifo, 1)},
+    {"prioritised n-step", table_of(kPrioritized, kFifo, 18), Setup::kThreeStep, Setup::kCompressed},
+    {"sequences", table_of(kPrioritized, kMinHeap, 5), Setup::kSequences, Setup::kCompressedStackedLast},
+    {"trajectories", table_of(kUniform, kUniform, 6), Setup::kTrajectories, Setup::kCompressed},
+};
+
+TEST(stopped, sampling_goes_on_at_each_store_of_a_writer) {
+  for (const Setup& setup : kLockFree) {
+    set_case(setup.name);
+    Replay replay(setup);
+    Actor actor(replay, 1);
+    actor.play(50);
+    const std::vector<Row> rows = replay.read_all();
+    const auto write = [&] {
+      replay.update(rows);
+      if (rows.size() > 1) replay.erase(rows.back().key);
+      actor.play(12);
+    };
+    CHECK(stop_at_each_store(write, [&] { replay.sample(3); }) > 200);
+    audit_table(replay);
+  }
+}
+
+TEST(stopped, sampling_goes_on_at_each_store_of_a_repair) {
+  for (const Setup& setup : kLockFree) {
+    set_case(setup.name);
+    Replay replay(setup);
+    Actor(replay, 1).play(50);
+    const auto repair = [&] {
+      const Lock lock(replay.engine().arena());
+      replay.engine().store().forget_pins(lock);
+      replay.table().repair(lock);
+      replay.engine().store().rebuild_free_lists(lock);
+    };
+    CHECK(stop_at_each_store(repair, [&] { replay.sample(3); }) > 10);
+    audit_table(replay);
+    audit_memory(replay);
+  }
+}
+
+TEST(stopped, sampling_gets_past_a_dead_end_that_holds_nearly_all_the_weight) {
+  Replay replay({"three levels", table_of(kPrioritized, kFifo, 300)});
+  Actor(replay, 1).play(257);  // The last item is alone below the root's second child.
+  const uint64_t key = replay.read_all().back().key;
+  const double huge = 1e20;
+  replay.table().mutate({&key, 1}, {&huge, 1});
+  size_t stops_without_it = 0;
+  const auto sample = [&] {
+    if (replay.table().tickets().size() == 257) return;
+    std::set<uint64_t> keys;
+    for (const Row& row : replay.sample(64)) keys.insert(row.key);
+    CHECK(keys.size() > 32 && !keys.contains(key));
+    ++stops_without_it;
+  };
+  stop_at_each_store([&] { replay.erase(key); }, sample);
+  CHECK(stops_without_it > 3);
+}
+
+TEST(stopped, a_queue_is_consumed_at_each_store_of_a_writer) {
+  for (const Setup::Items items : {Setup::kOneStep, Setup::kTrajectories}) {
+    // The consumer is faster than the writer, so it first meets a long queue and then an empty one.
+    Replay replay({"queue", queue_of(400), items, Setup::kCompressed});
+    Actor actor(replay, 1);
+    std::vector<Tag> sent, received;
+    while (sent.size() < 400) sent.push_back(actor.step());
+    received.push_back(replay.sample(1)[0].tag);
+    const auto write = [&] {
+      while (sent.size() < 430) sent.push_back(actor.step());
+    };
+    const auto consume = [&] {
+      if (received.size() < sent.size() || replay.table().size() > 0)
+        received.push_back(replay.sample(1)[0].tag);
+    };
+    stop_at_each_store(write, consume);
+    CHECK(received == sent);
+    audit_table(replay);
+  }
+}
+
+// Runs a function between a sampler's reading of the slots and its copying of their steps, once.
+class InterruptedSink final : public RowSink {
+ public:
+  InterruptedSink(RowSink& inner, std::function<void()> interruption)
+      : inner_(inner), interruption_(std::move(interruption)) {
+    info = inner.info;
+  }
+  ~InterruptedSink() override { inner_.rows = rows; }
+
+  size_t stage(const Slots& slots, std::span<Candidate> candidates) override {
+    if (interruption_) std::exchange(interruption_, nullptr)();
+    inner_.rows = rows;
+    return inner_.stage(slots, candidates);
+  }
+
+ private:
+  RowSink& inner_;
+  std::function<void()> interruption_;
+};
+
+std::vector<Row> sample_interrupted(Replay& replay, size_t count, const std::function<void()>& interruption) {
+  return replay.gather(count, [&](RowSink& sink) {
+    InterruptedSink interrupted(sink, interruption);
+    replay.table().sample(interrupted, count, count);
+  });
+}
+
+TEST(stopped, a_sampler_draws_again_when_a_writer_overtakes_it) {
+  for (const Setup& setup : kLockFree) {
+    Replay replay(setup);
+    Actor actor(replay, 1);
+    actor.play(50);
+    for (size_t steps = 0; steps < 40; ++steps) {
+      set_case(concat(setup.name, ", overtaken by ", steps));
+      const std::vector<Row> rows = sample_interrupted(replay, 8, [&] { actor.play(steps); });
+      CHECK(rows.size() == 8 && replay.update(rows) == 8);
+    }
+  }
+}
+
+TEST(stopped, a_consumer_starts_again_when_another_overtakes_it) {
+  Replay replay({"queue", queue_of(4), Setup::kOneStep, Setup::kCompressed});
+  Actor actor(replay, 1);
+  std::deque<Tag> waiting;
+  const auto fill = [&] {
+    while (waiting.size() < 4) waiting.push_back(actor.step());
+  };
+  const auto expect = [&](const std::vector<Row>& rows) {
+    for (const Row& row : rows) {
+      CHECK(row.tag == waiting.front());
+      waiting.pop_front();
+    }
+  };
+  for (size_t taken = 0; taken < 80; ++taken) {  // at last by more than the ring's length
+    set_case(concat("overtaken by ", taken));
+    fill();
+    expect(sample_interrupted(replay, 2, [&] {
+      for (size_t i = 0; i < taken; ++i) {
+        fill();
+        expect(replay.sample(1));
+      }
+    }));
+  }
+}
+
+TEST(stopped, a_snapshot_keeps_its_rows_while_writers_go_round) {
+  for (const Setup& setup : kLockFree) {
+    set_case(setup.name);
+    Replay replay(setup);
+    Replay loaded(setup);
+    {
+      Actor actor(replay, 1);
+      actor.play(50);
+      const std::vector<Row> before = replay.read_all();
+      Snapshot snapshot(replay.engine());
+      CHECK(is_blocked([&] { Snapshot{replay.engine()}; }));
+      actor.play(100);
+      Saved(snapshot).load_into(loaded);
+      CHECK(std::ranges::equal(loaded.read_all(), before, {}, &Row::tag, &Row::tag));
+    }
+    audit_table(loaded);
+    audit_memory(loaded);
+    audit_memory(replay);
+  }
+}
+
+}  // namespace
+}  // namespace replaycore::test
