@@ -7,6 +7,8 @@
 namespace replaycore {
 namespace {
 
+constexpr size_t kRowsPerHostCheck = 1024;  // The check is a system call.
+
 class Reader {
  public:
   // `describe(schema)` returns the items' OutputFormat, whether each column is squeezed, and the number of
@@ -21,6 +23,11 @@ class Reader {
   // Rows that were drawn before a timeout count towards the next call.
   py::object next(size_t rows, double seconds) {
     const SoleUse sole(busy_, "iterator");
+    unchecked_rows_ += rows;
+    if (unchecked_rows_ >= kRowsPerHostCheck) {
+      unchecked_rows_ = 0;
+      engine_->arena().check_host();
+    }
     if (!batch_ || batch_->rows == 0) batch_.emplace(engine_->store(), rows, pad_);
     while (batch_->rows < batch_->capacity()) {
       call_released("sample", engine_->arena(), seconds,
@@ -86,6 +93,7 @@ class Reader {
   py::object describe_;
   bool batched_;
   bool pad_;
+  size_t unchecked_rows_ = 0;
   std::optional<TrajectoryBatch> batch_;
   std::map<uint32_t, ItemFormat> formats_;
   std::atomic<bool> busy_ = false;

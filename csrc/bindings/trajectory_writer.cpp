@@ -9,9 +9,25 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kMostKnownItems = 64;
+constexpr uint64_t kAppendsPerHostCheck = 256;  // The check is a system call.
 
 bool is_container(PyObject* value) {
   return PyDict_Check(value) || PyTuple_Check(value) || PyList_Check(value);
+}
+
+double priority_from(py::handle priority) {
+  const double value = PyFloat_AsDouble(priority.ptr());
+  if (value != -1 || PyErr_Occurred() == nullptr) return value;
+  if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw py::error_already_set();
+  PyErr_Clear();
+  throw py::type_error(
+      concat("create_item: priority must be a number, got ", Py_TYPE(priority.ptr())->tp_name));
+}
+
+bool partial_step_from(py::handle flag) {
+  if (PyBool_Check(flag.ptr()) || PyArray_IsScalar(flag.ptr(), Bool)) return PyObject_IsTrue(flag.ptr()) != 0;
+  throw py::type_error(
+      concat("append: partial_step must be True or False, got ", Py_TYPE(flag.ptr())->tp_name));
 }
 
 class Writer {
@@ -20,10 +36,12 @@ class Writer {
       : history_(std::make_shared<History>(std::move(engine), keep_alive)), step_(py::none()) {}
 
   // False if the step has parts that are not yet columns.
-  bool append(py::handle step, bool partial, py::handle timeout) {
+  bool append(py::handle step, py::handle partial_step, py::handle timeout) {
     const SoleUse sole(history_->busy, "writer");
     TrajectoryWriter& writer = history_->open_writer();
     const double seconds = timeout_seconds("append", timeout, HUGE_VAL);
+    const bool partial = partial_step_from(partial_step);
+    if (++appends_ % kAppendsPerHostCheck == 0) arena().check_host();
     Inputs inputs;
     if (!read_step(step_, history_->leaves, step, inputs)) return false;
     size_t bytes = 0;
@@ -49,20 +67,58 @@ class Writer {
   }
 
   // The key, or zero if items like this have not been described.
-  uint64_t create_item(size_t table, double priority, py::handle trajectory, py::handle timeout) {
+  uint64_t create_item(size_t table, py::handle given_priority, py::handle trajectory, py::handle timeout) {
     const SoleUse sole(history_->busy, "writer");
     TrajectoryWriter& writer = history_->open_writer();
     const double seconds = timeout_seconds("create_item", timeout, HUGE_VAL);
+    const double priority = priority_from(given_priority);
     Inputs inputs;
-    const auto known = std::ranges::find_if(known_, [&](const KnownItem& item) {
-      return item.table == table && read_item(item, trajectory, inputs);
-    });
-    if (known == known_.end()) return 0;
+    const KnownItem* known = find_item(table, trajectory, inputs);
+    if (known == nullptr) return 0;
     const uint64_t key = call("create_item", arena(), seconds, 0, [&] {
       return writer.create_item(table, priority, known->schema, selections_);
     });
     send_if_possible();
     return key;
+  }
+
+  // Checks an item as create_item would, for a writer elsewhere to make. Returns its priority, its schema,
+  // and for each column its number and its index in history; or None if items like this have not been
+  // described.
+  py::object plan_item(size_t table, py::handle given_priority, py::handle trajectory) {
+    const SoleUse sole(history_->busy, "writer");
+    const int64_t first_step = history_->open_writer().first_step();
+    const double priority = priority_from(given_priority);
+    history_->engine->table(table).check_priorities("create_item", {&priority, 1});
+    Inputs inputs;
+    const KnownItem* known = find_item(table, trajectory, inputs);
+    if (known == nullptr) return py::none();
+    py::list columns;
+    for (size_t i = 0; i < selections_.size(); ++i) {
+      const Selection& selection = selections_[i];
+      py::list steps;
+      for (size_t at = 0; at < selection.count; ++at) steps.append(selection.step(at) - first_step);
+      columns.append(
+          py::make_tuple(selection.column, known->columns[i].squeezed ? py::object(steps[0]) : steps));
+    }
+    return py::make_tuple(priority, known->schema, columns);
+  }
+
+  // Copies of what the last call stored, by column. That call must have been an append that succeeded.
+  py::dict appended_values() {
+    const SoleUse sole(history_->busy, "writer");
+    TrajectoryWriter& writer = history_->open_writer();
+    py::dict values;
+    for (const auto& value : values_) {
+      if (value.column >= history_->leaves.size() ||
+          writer.reference(value.column, writer.end_step() - 1) != TrajectoryWriter::Reference::kPresent) {
+        fail(Fault::kState, "the last call was not a successful append");
+      }
+      const py::object array = history_->leaves[value.column].new_array({});
+      writer.read({value.column, 1, writer.end_step() - 1}, data_of(array));
+      values[py::int_(value.column)] = array;
+    }
+    return values;
   }
 
   // `lengths` has the number of steps that each column must have, or zero for any.
@@ -84,7 +140,10 @@ class Writer {
   void flush(const std::string& operation, size_t most_pending, double seconds) {
     const SoleUse sole(history_->busy, "writer");
     TrajectoryWriter& writer = history_->open_writer();
-    call(operation.c_str(), arena(), seconds, 0, [&] { writer.flush(most_pending); });
+    call(operation.c_str(), arena(), seconds, 0, [&] {
+      arena().check_host();
+      writer.flush(most_pending);
+    });
   }
 
   template <class Use>
@@ -131,6 +190,14 @@ class Writer {
     });
   }
 
+  // Fills `selections_`, unless it returns null.
+  const KnownItem* find_item(size_t table, py::handle trajectory, Inputs& inputs) {
+    const auto known = std::ranges::find_if(known_, [&](const KnownItem& item) {
+      return item.table == table && read_item(item, trajectory, inputs);
+    });
+    return known == known_.end() ? nullptr : &*known;
+  }
+
   bool read_item(const KnownItem& item, py::handle trajectory, Inputs& inputs) {
     selections_.resize(item.columns.size());
     return item.nest.visit<Nest::Match::kExact>(trajectory.ptr(), [&](size_t number, PyObject* object) {
@@ -159,6 +226,7 @@ class Writer {
 
   std::shared_ptr<History> history_;
   Nest step_;
+  uint64_t appends_ = 0;
   std::vector<KnownItem> known_;
   std::vector<TrajectoryWriter::Value> values_;
   std::vector<Selection> selections_;
@@ -168,11 +236,16 @@ class Writer {
 
 void bind_trajectory_writer(py::module_& module) {
   bind_history(module);
+  module.attr("MOST_PENDING_ITEMS") = kMostPendingItems;
   py::class_<Writer>(module, "Writer")
       .def(py::init<std::shared_ptr<Engine>, size_t>())
       .def("append", &Writer::append)
       .def("widen", &Writer::widen)
       .def("create_item", &Writer::create_item)
+      .def("plan_item", &Writer::plan_item)
+      .def("appended_values", &Writer::appended_values)
+      .def("pending",
+           [](Writer& self) { return self.with_writer([](auto& writer) { return writer.pending(); }); })
       .def("describe_item", &Writer::describe_item)
       .def("flush", &Writer::flush)
       .def("close", &Writer::close)

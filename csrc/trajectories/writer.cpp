@@ -23,6 +23,12 @@ TrajectoryWriter::TrajectoryWriter(Engine& engine, size_t keep_alive)
   update_plan();
 }
 
+// The parent goes on filling and recycling the chunks that a forked copy refers to.
+void TrajectoryWriter::check_process(const char* operation) const {
+  if (created_in_ != fork_identity)
+    fail(Fault::kState, operation, ": this writer belongs to the parent process; make a new one");
+}
+
 void TrajectoryWriter::update_plan() {
   ChunkDemand demand{0, longest_item_ + 1, 1, engine_.arena().max_bytes(), true, false};
   for (size_t i = 0; i < engine_.table_count(); ++i) {
@@ -65,8 +71,7 @@ void TrajectoryWriter::write_step(std::span<const Value> values, bool new_record
 }
 
 void TrajectoryWriter::append(std::span<const Value> values, bool partial) {
-  if (created_in_ != fork_identity)
-    fail(Fault::kState, "append: this writer belongs to the parent process; make a new one");
+  check_process("append");
   const bool new_record = !step_is_open_ || !log_.newest_is_open();
   write_step(values, new_record);
   if (new_record) records_.push_back(log_.newest());
@@ -106,6 +111,7 @@ TrajectoryWriter::Reference TrajectoryWriter::reference(size_t column, int64_t s
 }
 
 void TrajectoryWriter::read(const Selection& selection, Byte* out) {
+  check_process("numpy");
   const Field& layout = fields_[selection.column];
   ValueReader reader(engine_.store());
   for (size_t i = 0; i < selection.count; ++i, out += layout.sampled_bytes()) {
@@ -153,9 +159,7 @@ uint64_t TrajectoryWriter::build_view(uint32_t schema, std::span<const Selection
 
 uint64_t TrajectoryWriter::create_item(size_t table, double priority, uint32_t schema,
                                        std::span<const Selection> columns) {
-  if (created_in_ != fork_identity) {
-    fail(Fault::kState, "create_item: this writer belongs to the parent process; make a new one");
-  }
+  check_process("create_item");
   Table& target = engine_.table(table);
   target.check_priorities("create_item", {&priority, 1});
   if (pending_count_ >= kMostPendingItems) send();
@@ -186,8 +190,7 @@ const Record& TrajectoryWriter::oldest_needed() const {
 }
 
 void TrajectoryWriter::send() {
-  if (created_in_ != fork_identity)
-    fail(Fault::kState, "this writer belongs to the parent process; make a new one");
+  check_process("flush");
   const auto can_send = [&](size_t table) {
     return !outboxes_[table].items.empty() && engine_.table(table).can_insert(1);
   };

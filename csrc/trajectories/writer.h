@@ -75,6 +75,7 @@ class TrajectoryWriter {
     Blob last_view_blob;
   };
 
+  void check_process(const char* operation) const;
   uint64_t record_of(size_t column, int64_t step) const;
   void write_step(std::span<const Value> values, bool new_record);
   uint64_t build_view(uint32_t schema, std::span<const Selection> columns);

@@ -2,14 +2,12 @@
 
 import functools
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from replaycore import _arrays, _checks, _connection, _core, _item_schema, _nests
-from replaycore._checkpoint import contents, files
 from replaycore._sample import ReplaySample, SampleInfo
 from replaycore._table import Table, TableInfo
 from replaycore._trajectory_writer import TrajectoryWriter
@@ -19,14 +17,14 @@ _MOST_INSERT_WRITERS = 16
 
 
 class Client:
-    """Reaches the server at "localhost:PORT" from any process of the same user. It pickles, and is thread-safe.
+    """Reaches a server: "localhost:PORT" from any process of its user, or "ray:NAME" from its cluster.
 
-    Calls wait for ever unless they are given a `timeout`, in seconds. If no server is running, they raise
-    `ReverbError`.
+    It pickles, and is thread-safe. Calls wait for ever unless they are given a `timeout`, in seconds. If no
+    server is running, they raise `ReverbError`.
     """
 
     def __init__(self, server_address: str) -> None:
-        _connection.port_of(server_address)
+        _connection.parse(server_address)
         self._address = server_address
         self._connection: _connection.Connection | None = None
         self._local = threading.local()
@@ -46,7 +44,10 @@ class Client:
         return TrajectoryWriter(self._connect(), num_keep_alive_refs, validate_items, storage)
 
     def insert(self, data: Any, priorities: Mapping[str, float], *, timeout: float | None = None) -> None:
-        """Stores one step, and makes an item of length 1 in each table that `priorities` names."""
+        """Stores one step, and makes an item of length 1 in each table that `priorities` names.
+
+        After a timeout, the tables whose rate limiters had room keep their items.
+        """
         if not isinstance(priorities, Mapping) or not priorities:
             raise ValueError(
                 f"insert: priorities must map at least one table to a priority, got {priorities!r}"
@@ -59,7 +60,9 @@ class Client:
             raise ValueError("insert: data has no arrays")
         for table, priority in priorities.items():
             number = connection.number_of("insert", table)
-            connection.engine.check_priority(number, "insert", _checks.real("insert: priority", priority))
+            connection.engine.check_priority(
+                number, "insert", _checks.real("insert: priority", _scalar(priority))
+            )
             _check_step(connection.tables[number], arrays)
 
         # Writers are kept, since each new one would start a chunk of its own.
@@ -89,10 +92,10 @@ class Client:
         unpack_as_table_signature: bool = False,
         timeout: float | None = None,
     ) -> Iterator[Any]:
-        """Yields items one at a time, drawing each when it is asked for. `TrajectoryDataset.batch` is far faster.
+        """Yields items one at a time, drawn when asked for. `TrajectoryDataset.batch` is far faster.
 
-        Each is a list with a ReplaySample for every step, or without `emit_timesteps` one ReplaySample of whole
-        columns. `data` is a flat list, unless it is unpacked as the table's signature.
+        Each is a list with a ReplaySample for every step, or without `emit_timesteps` one ReplaySample of
+        whole columns. `data` is a flat list, unless it is unpacked as the table's signature.
         """
         count = _checks.integer("sample: num_samples", num_samples, 1, 2**62)
         seconds = _checks.seconds("sample: timeout", timeout)
@@ -104,10 +107,6 @@ class Client:
             if signature is None
             else functools.partial(_nests.fill, _nests.number(signature, "signature")[0])
         )
-
-        def describe(schema_number: int) -> Any:
-            schema = _item_schema.ItemSchema.stored_in(connection.engine, schema_number)
-            return schema.for_reader(list(range(len(schema.columns()))), [], squeeze=not emit_timesteps)
 
         def draw(reader: _core.Reader) -> Any:
             scalars, columns = reader.next(1, seconds)
@@ -124,7 +123,8 @@ class Client:
                 for step in range(lengths[0])
             ]
 
-        reader = _core.Reader(connection.engine, number, describe, False, False)
+        reading = _item_schema.Reading(squeezes=not emit_timesteps)
+        reader = connection.open_reader(number, reading, lambda schema: list(range(len(schema.columns()))))
         return (draw(reader) for _ in range(count))
 
     def mutate_priorities(
@@ -143,9 +143,16 @@ class Client:
             raise TypeError(
                 f"mutate_priorities: updates must map keys to priorities, got {type(updates).__name__}"
             )
-        keys, priorities = _arrays.as_updates(list(updates), list(updates.values()), "mutate_priorities")
-        deleted = _arrays.as_keys([] if deletes is None else list(deletes), "mutate_priorities: deletes")
-        connection.engine.mutate(number, keys, priorities, deleted.ravel(), timeout)
+        seconds = _checks.seconds("mutate_priorities: timeout", timeout)
+        keys, priorities = _arrays.as_updates(
+            connection.plain_keys(list(updates)), list(updates.values()), "mutate_priorities"
+        )
+        if deletes is not None and not isinstance(deletes, Iterable):
+            raise TypeError(f"mutate_priorities: deletes must be a list of keys, got {deletes!r}")
+        deleted = connection.plain_keys([] if deletes is None else list(deletes))
+        connection.mutate(
+            number, keys, priorities, _arrays.as_keys(deleted, "mutate_priorities: deletes").ravel(), seconds
+        )
 
     def update_priorities(
         self, table: str, keys: Any, priorities: Any, *, timeout: float | None = None
@@ -153,30 +160,29 @@ class Client:
         """Sets priorities from arrays, with no Python loop, and returns how many keys it found."""
         connection = self._connect()
         number = connection.number_of("update_priorities", table, RuntimeError)
-        keys, priorities = _arrays.as_updates(keys, priorities, "update_priorities")
-        return connection.engine.mutate(number, keys, priorities, None, timeout) or 0
+        seconds = _checks.seconds("update_priorities: timeout", timeout)
+        keys, priorities = _arrays.as_updates(connection.plain_keys(keys), priorities, "update_priorities")
+        return connection.mutate(number, keys, priorities, None, seconds)
 
     def reset(self, table: str, *, timeout: float | None = None) -> None:
         """Drops the table's items and zeroes its counters."""
         connection = self._connect()
-        connection.engine.clear(connection.number_of("reset", table, RuntimeError), timeout)
+        number = connection.number_of("reset", table, RuntimeError)
+        connection.reset(number, _checks.seconds("reset: timeout", timeout))
 
     def server_info(self, timeout: float | None = None) -> dict[str, TableInfo]:
-        """Each table's settings and counters. With a `timeout`, it waits that long for the server to start."""
+        """Each table's settings and counters. With a `timeout`, it waits for the server to start."""
+        seconds = _checks.seconds("server_info: timeout", timeout)
         connection = self._connect(timeout)
         return {
-            table.name: table._info(connection.engine, number)
+            table.name: table._info(*connection.counters(number, seconds))
             for number, table in enumerate(connection.tables)
         }
 
     def checkpoint(self, *, timeout: float | None = None) -> str:
-        """Saves every table at one instant, and returns the folder: the checkpointer's, or a new temporary one."""
+        """Saves every table at one instant. Returns the checkpointer's folder, or a temporary one."""
         seconds = _checks.seconds("checkpoint: timeout", timeout)
-        connection = self._connect()
-        path = connection.checkpoint_path or tempfile.mkdtemp(prefix="replaycore-")
-        with files.Folder.for_saving(path, seconds) as folder:
-            contents.save(connection.engine, lambda: None, folder, seconds)
-        return path
+        return self._connect().checkpoint(seconds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._address,)
@@ -188,7 +194,7 @@ class Client:
         deadline = time.monotonic() + _checks.seconds("timeout", timeout)
         while (connection := self._connection) is None or not connection.is_running():
             try:
-                self._connection = _connection.connect(self._address)
+                self._connection = _connection.connect(self._address, max(deadline - time.monotonic(), 0))
             except ReverbError:
                 self._connection = None
                 if timeout is None:
@@ -199,6 +205,11 @@ class Client:
                     ) from None
                 time.sleep(0.02)
         return connection
+
+
+def _scalar(value: Any) -> Any:
+    """A priority is often a framework's array of no dimensions."""
+    return value.item() if getattr(value, "shape", None) == () else value
 
 
 def _check_step(table: Table, arrays: list[_arrays.Array]) -> None:

@@ -1,8 +1,10 @@
 """TrajectoryDataset: a table's items as a plain Python iterable."""
 
+import contextlib
 import copy
 import math
 import numbers
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -46,8 +48,8 @@ class TrajectoryDataset:
             given, samples take their structure. Lists come back as tuples.
         rate_limiter_timeout_ms: Iteration ends, without an error, when no item comes for this long. -1 waits.
         max_samples: Each iteration ends after this many items. -1 never does.
-        max_in_flight_samples_per_worker, num_workers_per_iterator, max_samples_per_stream, flexible_batch_size:
-            Checked as in Reverb. They tune prefetching, of which there is none here.
+        max_in_flight_samples_per_worker, num_workers_per_iterator, max_samples_per_stream,
+        flexible_batch_size: Checked as in Reverb. They tune prefetching, of which there is none here.
     """
 
     def __init__(
@@ -75,12 +77,14 @@ class TrajectoryDataset:
             "TrajectoryDataset: rate_limiter_timeout_ms", rate_limiter_timeout_ms
         )
         self._client = Client(server_address)
+        if not isinstance(table, str):
+            raise TypeError(f"TrajectoryDataset: table must be a table's name, got {table!r}")
         self._table = table
         self._numbered, self._expected = _expectations(dtypes, shapes)
         self._batch_size: int | None = None
         self._pads = self._drops_remainder = False
         # Readers that iterations have finished with, and any part-filled batch that they hold.
-        self._idle: list[tuple[_connection.Connection, _core.Reader]] = []
+        self._idle: list[tuple[int, _connection.Connection, _core.Reader]] = []
 
     @classmethod
     def from_table_signature(
@@ -120,8 +124,8 @@ class TrajectoryDataset:
         """A dataset of stacked items, each batch from one native call.
 
         Unequal lengths raise unless `pad` is set, which gives `{"data": nest, "length": nest of int32[B]}`.
-        A batch that a timeout leaves part-filled is completed by the next iteration. With `drop_remainder`, the
-        items that `max_samples` would leave for a smaller last batch are not drawn.
+        A batch that a timeout leaves part-filled is completed by the next iteration. With `drop_remainder`,
+        the items that `max_samples` would leave for a smaller last batch are not drawn.
         """
         if self._batch_size is not None:
             raise ValueError("batch: this dataset is already batched")
@@ -152,27 +156,26 @@ class TrajectoryDataset:
                 left -= 1 if self._batch_size is None else len(sample.info.key)
                 yield sample
         finally:
-            self._idle.append((connection, reader))
+            self._idle.append((os.getpid(), connection, reader))
 
     def _take_reader(self) -> tuple[_connection.Connection, _core.Reader]:
         connection = self._client._connect()
-        while self._idle:
-            idle = self._idle.pop()
-            if idle[0] is connection:
-                return idle
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
+            while True:
+                process, source, reader = self._idle.pop()
+                if source is connection and process == os.getpid():  # A fork must not deliver rows twice.
+                    return connection, reader
         number = connection.number_of("TrajectoryDataset", self._table)
-        numbered, expected, engine = self._numbered, self._expected, connection.engine
+        numbered, expected = self._numbered, self._expected
         declared = connection.tables[number]
         if expected is not None and declared._signature is not None:
             _check_against_signature(expected, declared._signature_leaves, self._table)
 
-        def describe(schema_number: int) -> Any:
-            schema = _item_schema.ItemSchema.stored_in(engine, schema_number)
-            if expected is None:
-                return schema.for_reader(_nests.with_tuples(schema.numbered()), [])
-            return schema.for_reader(numbered, schema.required_lengths(expected, "TrajectoryDataset"))
+        def arrange(schema: _item_schema.ItemSchema) -> Any:
+            return _nests.with_tuples(schema.numbered()) if expected is None else numbered
 
-        return connection, _core.Reader(engine, number, describe, self._batch_size is not None, self._pads)
+        reading = _item_schema.Reading(expected, is_batched=self._batch_size is not None, pads=self._pads)
+        return connection, connection.open_reader(number, reading, arrange)
 
 
 def _expectations(dtypes: Any, shapes: Any) -> tuple[Any, list[tuple[Any, Any]] | None]:

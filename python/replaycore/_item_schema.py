@@ -16,13 +16,14 @@ class ItemSchema:
     """`specs` is a nest whose shapes start with None where the column has a time axis."""
 
     specs: Any
+    text: str = ""  # that it was read from, which names the writer's own named tuples
 
     def to_text(self) -> str:
         return json.dumps(_spec.specs_to_json(self.specs))
 
     @classmethod
     def from_text(cls, text: str) -> "ItemSchema":
-        schema = cls(_spec.specs_from_json(json.loads(text)))
+        schema = cls(_spec.specs_from_json(json.loads(text)), text)
         schema.for_reader(schema.numbered(), [])
         return schema
 
@@ -71,6 +72,19 @@ class ItemSchema:
             leaves.append(Leaf(name, spec.shape if squeezed[-1] else spec.shape[1:], spec.dtype))
         output = _core.OutputFormat(numbered, leaves, None)
         return output, [squeeze and each for each in squeezed], lengths or [0] * len(leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """How a table's items are to be read. `expected` is as for `required_lengths`."""
+
+    expected: list[tuple[Any, Any]] | None = None
+    squeezes: bool = True
+    is_batched: bool = False
+    pads: bool = False
+
+    def lengths_for(self, schema: ItemSchema) -> list[int]:
+        return [] if self.expected is None else schema.required_lengths(self.expected, "TrajectoryDataset")
 
 
 def shapes_agree(a: Sequence[int | None], b: Sequence[int | None]) -> bool:

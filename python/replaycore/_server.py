@@ -1,28 +1,34 @@
 """Server: a set of tables in shared memory, which other processes of this user can find by a port number."""
 
+import contextlib
 import json
 import os
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from replaycore import _addresses, _checks, _connection, _core, _item_schema, _settings, checkpointers
 from replaycore._checkpoint import contents, files
 from replaycore._client import Client
 from replaycore._table import Table
+from replaycore.errors import ReverbError
 
 _FREE_PORTS = range(20_000, 60_000)
 
 
 class Server:
-    """Hosts tables until `stop()`, or until this object or its process ends. It opens no socket and runs no thread.
+    """Hosts tables until `stop()`, or until this object or its process ends. It opens no socket.
 
     Args:
         tables: At least one, with distinct names.
         port: The number in its address, "localhost:PORT". By default, a free one.
         checkpointer: Where `client.checkpoint()` saves. What is there already is restored now.
         max_bytes: A limit on the memory of all the tables together, at which their removers evict.
+        ray_actor: Hosts the tables in a Ray actor of this name, so that the whole cluster reaches them at
+            "ray:NAME". `port` and the checkpointer's folder are then on the actor's machine.
+        ray_options: Ray's options for that actor, such as `resources`, `max_restarts` or `lifetime`.
     """
 
     def __init__(
@@ -32,6 +38,8 @@ class Server:
         checkpointer: checkpointers.DefaultCheckpointer | None = None,
         *,
         max_bytes: int | None = None,
+        ray_actor: str | None = None,
+        ray_options: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(tables, Sequence) or not all(isinstance(table, Table) for table in tables):
             raise TypeError(f"Server: tables must be a list of rc.Table, got {tables!r}")
@@ -41,33 +49,38 @@ class Server:
         if checkpointer is not None and not isinstance(checkpointer, checkpointers.DefaultCheckpointer):
             raise TypeError(f"Server: checkpointer must be one of rc.checkpointers, got {checkpointer!r}")
         limit = 0 if max_bytes is None else _checks.integer("Server: max_bytes", max_bytes, 1, 2**62)
-        self._port = _free_port() if port is None else _checks.integer("Server: port", port, 1, 65535)
+        port = None if port is None else _checks.integer("Server: port", port, 1, 65535)
         described = {
             "tables": [table._to_json() for table in tables],
             "checkpoint_path": checkpointer and checkpointer.path,
         }
-        name = _connection.shared_name(self._port) if _addresses.CAN_SHARE else ""
-        engine = _core.Engine(
-            [table._settings for table in tables], json.dumps({"server": described}), name, limit, True
-        )
-        if checkpointer is not None:
-            _restore(engine, tables, checkpointer)
-        engine.open_to_others()
-        # Looking only now means that of two servers that start together, at least one sees the other.
-        if _connection.find_here(self._port) or (name and _addresses.attach(name, besides=engine)):
-            engine.stop()
-            raise ValueError(f"Server: another server of this user already has port {self._port}")
+        description = json.dumps({"server": described})
+        self._actor: Any = None  # Ray ends the actor when this handle goes, unless it is detached.
+        if ray_actor is not None:
+            from replaycore._hosted import connection as hosted
+
+            self._address = f"ray:{ray_actor}"
+            self._actor, self._port, connection = hosted.start(
+                ray_actor, ray_options, description, port, checkpointer, max_bytes
+            )
+        elif ray_options is not None:
+            raise ValueError("Server: ray_options needs ray_actor, the name of the actor")
+        else:
+            self._port = port or _free_port()
+            self._address = f"localhost:{self._port}"
+            connection = _start_here(tables, description, self._port, checkpointer, limit)
         self._host = os.getpid()
-        self._connection: _connection.Connection | None = _connection.Connection(engine, self._port)
+        self._connection: _connection.Connection | None = connection
         for number, table in enumerate(tables):
-            table._home = (engine, number)
+            table._home = (connection, number)
 
     @property
     def port(self) -> int:
         return self._port
 
     def localhost_client(self) -> Client:
-        client = Client(f"localhost:{self._port}")
+        """A client, which keeps this server running. Its `server_address` serves other processes."""
+        client = Client(self._address)
         client._keeps_alive = self
         return client
 
@@ -75,12 +88,14 @@ class Server:
         """Ends the server for every process. Calls that are waiting raise `ReverbError`."""
         connection, self._connection = self._connection, None
         if connection is not None:
-            connection.engine.stop()
+            connection.stop()
 
     def wait(self) -> None:
         """Returns when the server has stopped. Ctrl-C interrupts it."""
         while (connection := self._connection) is not None and connection.is_running():
-            time.sleep(0.05)
+            time.sleep(0.05 if self._actor is None else 0.5)
+            with contextlib.suppress(ReverbError):  # Only a call finds out that an actor has died.
+                connection.can_insert(0, 1)
 
     def __enter__(self) -> "Server":
         return self
@@ -89,14 +104,34 @@ class Server:
         self.stop()
 
     def __del__(self) -> None:
-        if hasattr(self, "_connection") and self._host == os.getpid():  # A forked child only drops its copy.
+        # A forked child only drops its copy.
+        if hasattr(self, "_connection") and self._host == os.getpid() and self._actor is None:
             self.stop()
 
     def __reduce__(self) -> str:
         raise TypeError("a Server cannot be pickled; pass server.localhost_client() to other processes")
 
     def __repr__(self) -> str:
-        return f"<Server at localhost:{self._port}{'' if self._connection else ', stopped'}>"
+        return f"<Server at {self._address}{'' if self._connection else ', stopped'}>"
+
+
+def _start_here(
+    tables: Sequence[Table],
+    description: str,
+    port: int,
+    checkpointer: checkpointers.DefaultCheckpointer | None,
+    max_bytes: int,
+) -> _connection.Connection:
+    name = _connection.shared_name(port) if _addresses.CAN_SHARE else ""
+    engine = _core.Engine([table._settings for table in tables], description, name, max_bytes, True)
+    if checkpointer is not None:
+        _restore(engine, tables, checkpointer)
+    engine.open_to_others()
+    # Looking only now means that of two servers that start together, at least one sees the other.
+    if _connection.find_here(port) or (name and _addresses.attach(name, besides=engine)):
+        engine.stop()
+        raise ValueError(f"Server: another server of this user already has port {port}")
+    return _connection.register(engine, port)
 
 
 def _free_port() -> int:

@@ -1,10 +1,14 @@
 """A server's table, as it is declared and as it is reported."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from replaycore import _checks, _core, _nests, _settings, _spec, rate_limiters, selectors
+
+if TYPE_CHECKING:
+    from replaycore._connection import Connection
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +28,7 @@ class RateLimiterInfo:
 
 @dataclasses.dataclass(frozen=True)
 class TableInfo:
-    """A table's settings and counters. `num_unique_samples` counts the items drawn at least once since a reset."""
+    """A table's settings and counters. `num_unique_samples` counts the items drawn since a reset."""
 
     name: str
     sampler_options: selectors.Selector
@@ -78,7 +82,7 @@ class Table:
         except TypeError as error:
             raise ValueError(str(error)) from None
         self._signature_leaves = [spec for _, spec in _nests.number(self._signature, "Table: signature")[1]]
-        self._home: tuple[_core.Engine, int] | None = None
+        self._home: tuple[Connection, int] | None = None
 
     @classmethod
     def queue(
@@ -102,17 +106,18 @@ class Table:
 
     @property
     def info(self) -> TableInfo:
-        return self._info(*self._live())
+        counters = (0, 0, 0, 0) if self._home is None else self._home[0].counters(self._home[1], math.inf)
+        return self._info(*counters)
 
     def can_sample(self, num_samples: int) -> bool:
         """Whether this many draws could proceed now."""
-        engine, number = self._live()
-        return engine.can_sample(number, _checks.integer("can_sample: num_samples", num_samples, 1, 2**53))
+        home, number = self._live()
+        return home.can_sample(number, _checks.integer("can_sample: num_samples", num_samples, 1, 2**53))
 
     def can_insert(self, num_inserts: int) -> bool:
         """Whether this many inserts could proceed now."""
-        engine, number = self._live()
-        return engine.can_insert(number, _checks.integer("can_insert: num_inserts", num_inserts, 1, 2**53))
+        home, number = self._live()
+        return home.can_insert(number, _checks.integer("can_insert: num_inserts", num_inserts, 1, 2**53))
 
     def replace(self, **overrides: Any) -> "Table":
         """A new, empty table with these of the constructor's arguments changed."""
@@ -130,13 +135,12 @@ class Table:
         }
         return {"name": self._name, **settings, "signature": self._signature}
 
-    def _live(self) -> tuple[_core.Engine, int]:
+    def _live(self) -> "tuple[Connection | _core.Engine, int]":
         """Until a server has it, it answers as an empty table."""
         return self._home or (_core.Engine([self._settings], "", "", 0, False), 0)
 
-    def _info(self, engine: _core.Engine, number: int) -> TableInfo:
+    def _info(self, inserts: int, samples: int, size: int, unique_samples: int) -> TableInfo:
         settings = self._settings
-        inserts, samples = engine.counts(number)
         limiter = RateLimiterInfo(*settings.rate_limiter._native, CallStats(inserts), CallStats(samples))
         return TableInfo(
             self._name,
@@ -146,8 +150,8 @@ class Table:
             settings.max_times_sampled,
             limiter,
             self._signature,
-            engine.size(number),
-            engine.unique_samples(number),
+            size,
+            unique_samples,
         )
 
     def _to_json(self) -> dict[str, Any]:

@@ -4,18 +4,26 @@ The compiled writer handles each structure that it has seen before. This file de
 """
 
 import itertools
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from replaycore import _arrays, _checks, _core, _item_schema, _nests, _spec, _uint8
 from replaycore._connection import Connection
 from replaycore._leaf import Leaf
+from replaycore.errors import ReverbError
 
 _LONGEST_HISTORY = 2**62
 
 
 class _EmptyColumn:
     """Stands in history for a part that has only ever been None."""
+
+    def __init__(self, known: "_core.HistoryColumn | None") -> None:
+        self._known = known
+
+    def __len__(self) -> int:
+        return 0 if self._known is None else len(self._known)
 
     def __getitem__(self, index: Any) -> NoReturn:
         raise ValueError("history: this column has had no value yet")
@@ -32,11 +40,13 @@ class TrajectoryWriter:
         self._storage = _uint8.checked_storage(storage)
         self._connection = connection
         self._tables = connection.numbers
-        self._native = _core.Writer(connection.engine, keep_alive)
+        self._native = connection.open_writer(keep_alive)
         self._numbered: Any = None  # the union of all steps, with column numbers for leaves
         self._paths: list[_nests.Path] = []
         self._history: Any = None
         self._keep_alive: dict[_nests.Path, int] = {}
+        self._is_closed = False
+        self._storage_is_checked = storage is None
 
     @property
     def history(self) -> Any:
@@ -53,8 +63,8 @@ class TrajectoryWriter:
     def append(self, data: Any, *, partial_step: bool = False, timeout: float | None = None) -> None:
         """Copies one step: any nest, in which parts may be absent or None.
 
-        A column's first value fixes its dtype and shape. With `partial_step`, the next append fills in the same
-        step. `timeout` bounds the wait for memory, which a stopped process or `max_bytes` can hold up.
+        A column's first value fixes its dtype and shape. With `partial_step`, the next append fills in the
+        same step. `timeout` bounds the wait for memory, which a stopped process or `max_bytes` can hold up.
         """
         if not self._native.append(data, partial_step, timeout):
             self._native.append(self._widen(data), partial_step, timeout)
@@ -65,12 +75,13 @@ class TrajectoryWriter:
         """Makes an item of any nest of indexed `history` columns, and returns its key.
 
         It does not wait for the rate limiter: an item that is held back goes with a later call, or `flush`.
+        Over Ray the key is a handle, which `int()` waits for and the client's methods accept.
         """
         number = self._tables.get(table) if type(table) is str else None
         if number is None:
             number = self._connection.number_of("create_item", table)
         return self._native.create_item(number, priority, trajectory, timeout) or self._native.create_item(
-            number, priority, self._describe(number, trajectory), timeout
+            number, priority, self._describe(number, trajectory, timeout), timeout
         )
 
     def flush(self, block_until_num_items: int = 0, timeout_ms: float | None = None) -> None:
@@ -79,10 +90,11 @@ class TrajectoryWriter:
         self._native.flush("flush", most, _checks.seconds_from_ms("flush: timeout_ms", timeout_ms))
 
     def end_episode(self, clear_buffers: bool = True, timeout_ms: float | None = None) -> None:
-        """Closes any open step, empties `history` unless told not to, and flushes. A timeout affects only the flush."""
+        """Closes any open step, empties `history` unless told not to, and only then flushes."""
         seconds = _checks.seconds_from_ms("end_episode: timeout_ms", timeout_ms)
         self._native.end_episode(_checks.flag("end_episode: clear_buffers", clear_buffers))
         self._native.flush("end_episode", 0, seconds)
+        self._warn_of_unused_storage()
 
     def configure(
         self, path: Sequence[str | int], *, num_keep_alive_refs: int, max_chunk_length: int | None = None
@@ -101,13 +113,25 @@ class TrajectoryWriter:
     def close(self) -> None:
         """Frees the history, and discards the items that are still held back."""
         self._native.close()
+        self._is_closed = True
 
     def __enter__(self) -> "TrajectoryWriter":
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is None:  # After an error, waiting could hang the program that is trying to report it.
+        # After an error, waiting could hang the program that is trying to report it.
+        if error is None and not self._is_closed:
             self.flush()
+            self._warn_of_unused_storage()
+
+    def _warn_of_unused_storage(self) -> None:
+        """Only a warning, since the column may still appear in a later episode."""
+        if self._paths and not self._storage_is_checked:
+            self._storage_is_checked = True
+            try:
+                _uint8.check_all_used(self._storage, self._paths)
+            except ValueError as error:
+                warnings.warn(f"trajectory_writer: {error}", stacklevel=3)
 
     def _apply_keep_alive(self) -> None:
         for column, path in enumerate(self._paths):
@@ -146,16 +170,17 @@ class TrajectoryWriter:
             raise ValueError(f"append: a writer may have at most {_nests.MAX_LEAVES} columns")
         self._native.widen(numbered, leaves, step)
         self._numbered, self._paths = numbered, paths
+        empty = _EmptyColumn(self._native.column(0) if paths else None)
         self._history = _nests.map_leaves(
-            lambda _, column: _EmptyColumn() if column is None else self._native.column(column),
+            lambda _, column: empty if column is None else self._native.column(column),
             numbered,
             "history",
         )
         self._apply_keep_alive()
         return step
 
-    def _describe(self, table: int, trajectory: Any) -> Any:
-        """Checks a new kind of item, teaches it to the compiled writer, and returns it in plain containers."""
+    def _describe(self, table: int, trajectory: Any, timeout: float | None) -> Any:
+        """Checks a new kind of item, teaches it to the compiled writer, and returns it as a plain nest."""
         numbered, parts = _nests.number(trajectory, "create_item: trajectory")
         if not parts:
             raise ValueError("create_item: trajectory has no columns")
@@ -163,7 +188,7 @@ class TrajectoryWriter:
             name = _nests.path_name("create_item: trajectory", path)
             if not isinstance(column, _core.TrajectoryColumn):
                 raise TypeError(
-                    f"{name} must be indexed history, such as history['obs'][-2:], got {type(column).__name__}"
+                    f"{name} must be indexed history, like history['obs'][-2:], got {type(column).__name__}"
                 )
             if len(column) == 0:
                 raise ValueError(f"{name} has no steps")
@@ -180,7 +205,10 @@ class TrajectoryWriter:
             for (name, _), column, length in zip(schema.columns(), columns, lengths, strict=True):
                 if length not in (0, len(column)):
                     raise ValueError(f"{where} has {length} steps for {name}, but the item has {len(column)}")
-        number = self._connection.engine.intern(schema.to_text(), _item_schema.MAX_SCHEMAS, None)
+        try:
+            number = self._connection.engine.intern(schema.to_text(), _item_schema.MAX_SCHEMAS, timeout)
+        except ReverbError as error:
+            raise type(error)(f"create_item: {str(error).removeprefix('add: ')}") from None
         self._native.describe_item(table, number, numbered, columns, lengths)
         return _nests.fill(numbered, columns)
 

@@ -1,9 +1,10 @@
 """Rules for when a table may be sampled and written.
 
-All four keep `inserts * samples_per_insert - samples` between `min_diff` and `max_diff`, and allow no sampling
-while there are fewer than `min_size_to_sample` items. Below that size, inserts always proceed.
+All four keep `inserts * samples_per_insert - samples` between `min_diff` and `max_diff`, and allow no
+sampling while there are fewer than `min_size_to_sample` items. Below that size, inserts always proceed.
 """
 
+import math
 import sys
 import warnings
 
@@ -14,8 +15,15 @@ __all__ = ["MinSize", "Queue", "RateLimiter", "SampleToInsertRatio", "Stack"]
 _LARGEST = 2**62
 
 
+def _bound(name: str, value: object) -> float:
+    """An infinite bound is no bound."""
+    if isinstance(value, float) and math.isinf(value):
+        return math.copysign(sys.float_info.max, value)
+    return _checks.real(name, value)
+
+
 class RateLimiter:
-    """The base of the four limiters, for annotations. A limiter holds only settings, so tables can share one."""
+    """The base of the four limiters, for annotations. One holds only settings, so tables can share it."""
 
     _native: tuple[float, int, float, float]  # samples_per_insert, min_size_to_sample, min_diff, max_diff
     _arguments: tuple[object, ...]
@@ -58,10 +66,10 @@ class SampleToInsertRatio(RateLimiter):
             raise ValueError(f"{name}: samples_per_insert must be above 0, got {ratio}")
         size = _checks.integer(f"{name}: min_size_to_sample", min_size_to_sample, 1, _LARGEST)
         if isinstance(error_buffer, (tuple, list)) and len(error_buffer) == 2:
-            low, high = (_checks.real(f"{name}: error_buffer", bound) for bound in error_buffer)
+            low, high = (_bound(f"{name}: error_buffer", bound) for bound in error_buffer)
         else:
-            error = _checks.real(f"{name}: error_buffer", error_buffer)
-            low, high = ratio * size - error, ratio * size + error
+            error = _bound(f"{name}: error_buffer", error_buffer)
+            low, high = (_bound(name, ratio * size + sign * error) for sign in (-1, 1))
         if not high - low >= 2 * max(1.0, ratio):
             raise ValueError(
                 f"{name}: error_buffer must span at least {2 * max(1.0, ratio)}, got {high - low}; "
@@ -69,7 +77,8 @@ class SampleToInsertRatio(RateLimiter):
             )
         if low > ratio * size:
             raise ValueError(
-                f"{name}: min_diff must be at most samples_per_insert * min_size_to_sample, {ratio * size}, got {low}"
+                f"{name}: min_diff must be at most samples_per_insert * min_size_to_sample, "
+                f"{ratio * size}, got {low}"
             )
         if high < ratio * size:
             warnings.warn(

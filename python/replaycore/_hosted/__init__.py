@@ -1,0 +1,1 @@
+"""A Server inside a Ray actor, and the clients' side of it."""
