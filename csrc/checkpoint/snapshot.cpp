@@ -4,7 +4,7 @@ namespace replaycore {
 
 Snapshot::Snapshot(Engine& engine) : store_(engine.store()) {
   const Lock lock(engine.arena());
-  if (store_.being_saved(lock)) throw ChunkStore::saver_obstacle("another save to finish");
+  if (store_.being_saved(lock)) throw Blocked::for_a_moment("another save to finish");
   for (size_t i = 0; i < engine.table_count(); ++i) {
     items_.push_back(engine.table(i).save(lock));
     counters_.push_back(engine.table(i).counters());

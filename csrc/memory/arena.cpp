@@ -106,6 +106,7 @@ Owner Arena::owner(const Lock& /*lock*/) {
   for (Owner candidate = 1; owner_ == 0; ++candidate) {
     if (candidate == kMaxOwners) fail(Fault::kState, "more than ", kMaxOwners - 1, " processes are writing");
     if (header_->joined[candidate].load() != 0 || (shared() && !presence_.mark(candidate))) continue;
+    header_->highest_owner.store(std::max(header_->highest_owner.load(), candidate));
     header_->joined[candidate].store(1);
     owner_ = candidate;
   }
@@ -118,7 +119,7 @@ bool Arena::is_alive(const Lock& /*lock*/, Owner owner) const {
 
 std::vector<Owner> Arena::departed(const Lock& lock) const {
   std::vector<Owner> owners;
-  for (Owner owner = 1; owner < kMaxOwners; ++owner) {
+  for (Owner owner = 1; owner <= header_->highest_owner.load(); ++owner) {
     if (header_->joined[owner].load() != 0 && !is_alive(lock, owner)) owners.push_back(owner);
   }
   return owners;
@@ -145,7 +146,9 @@ void Arena::check_host() const {
 
 void Arena::wait(const Blocked& obstacle, Patience& patience) const {
   double allowed = patience.seconds;
-  if (obstacle.wake == nullptr) allowed = shared() ? std::max(allowed, kLockGraceSeconds) : 1e300;
+  // Where only threads share the arena, a call that was given no time still outwaits the calls of the others.
+  if (obstacle.wake == nullptr)
+    allowed = shared() || allowed > 0 ? std::max(allowed, kLockGraceSeconds) : 1e300;
   if (patience.started == 0) patience.started = patience.polled = now_seconds();
   for (;;) {
     check_open();

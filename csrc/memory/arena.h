@@ -42,6 +42,7 @@ class Arena {
       if (!arena.header_->mutex.try_lock_briefly()) arena.throw_lock_busy();
       if (arena.header_->unfinished.load() != 0) arena.repair(*this);
       arena.header_->unfinished.store(1);
+      std::atomic_signal_fence(std::memory_order_seq_cst);  // No plain store may be moved above that one.
     }
     ~Lock() {
       arena_.header_->unfinished.store(0);
@@ -81,6 +82,7 @@ class Arena {
   uint64_t committed_bytes() const { return header_->committed.load(); }
   uint64_t max_bytes() const { return header_->max_bytes; }
 
+  bool has_joined(const Lock& /*lock*/) const { return owner_ != 0; }
   Owner owner(const Lock& lock);
   bool is_alive(const Lock& lock, Owner owner) const;
   // Owners that have ended. Their numbers are not given out again until forget() is called.
@@ -123,6 +125,7 @@ class Arena {
     alignas(kCacheLine) Mutex mutex;
     Cell<uint32_t> unfinished;
     Cell<uint64_t> committed;
+    Cell<Owner> highest_owner;
     Cell<uint8_t> joined[kMaxOwners];
   };
 

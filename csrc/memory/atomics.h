@@ -2,7 +2,7 @@
 //
 // There is one rule for Cells: stores release, loads acquire, and read-modify-writes do both. A writer's
 // stores therefore become visible in program order, which is what both lock-free readers and the repair
-// after a killed writer rely on. On x86-64 this costs nothing. There are no fences.
+// after a killed writer rely on. On x86-64 this costs nothing. There are no CPU fences.
 #pragma once
 
 #include <cstddef>
@@ -86,7 +86,11 @@ template <class T>
   return value;
 }
 
-inline void prefetch(const void* address) { __builtin_prefetch(address); }
+// Into the second-level cache, which can have several times as many misses in flight as the first.
+inline void prefetch(const void* address) {
+  __builtin_prefetch(address, 0, 2);
+  asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch.
+}
 
 template <class T>
 constexpr T round_up(T value, T multiple) {

@@ -31,6 +31,14 @@ class WakeWord {
 };
 
 struct Blocked {
+  // For an obstacle that only trying again can test.
+  static Blocked for_a_moment(const char* waiting_for) {
+    return {waiting_for, [] {
+              sleep_seconds(1e-3);
+              return true;
+            }};
+  }
+
   std::string waiting_for;
   std::function<bool()> ready;  // whether trying again is worthwhile
   // Null when the obstacle is another call in progress, which will pass by itself.

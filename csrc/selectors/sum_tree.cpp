@@ -146,7 +146,7 @@ void SumTree::set(SlotId slot, float weight) {
     if (unsettled_count_ == kMostUnsettled) settle();
     unsettled_[unsettled_count_++] = node;
   }
-  if (weight > 0 && header_->version.load() % 2 == 0) header_->version.add(1);
+  if (header_->version.load() % 2 == 0) header_->version.add(1);
   levels_[0][node].weights[slot % kFanOut].store(weight);
 }
 

@@ -7,7 +7,7 @@
 // 2. A weight is zero, or between kLeastWeight and kMostWeight, so no sum overflows or vanishes.
 // 3. A draw chooses at each node from its own snapshot of that node, with a fresh random number, and never
 //    chooses a zero. While the tree is unsettled a draw may therefore fail, but cannot leave the tree.
-// 4. `version` is odd while a positive leaf may not have reached the root.
+// 4. `version` is odd while the tree is unsettled.
 #pragma once
 
 #include <span>
@@ -40,6 +40,7 @@ class SumTree final : public Selector {
   double largest_priority() const { return largest_priority_; }
 
   const Cell<float>& leaf(SlotId slot) const { return levels_[0][slot / kFanOut].weights[slot % kFanOut]; }
+  uint64_t version() const { return header_->version.load(); }
   double total() const;
   // True only if every weight was zero at some moment during the call.
   bool is_all_zero() const;

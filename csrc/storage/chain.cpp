@@ -44,6 +44,7 @@ void Chain::enter(Mark mark) {
 }
 
 void Chain::release_before(const Lock& lock, ChunkId oldest) {
+  for (; has_spares(); held_.pop_back()) store_.release(lock, held_.back());
   for (; holds_before(oldest); ++first_held_) {
     store_.release(lock, held_.front());
     held_.pop_front();

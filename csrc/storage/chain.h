@@ -81,9 +81,12 @@ class Chain {
 
   // Lets go of the chunks that neither `oldest` nor a later record needs.
   void release_before(const Lock& lock, ChunkId oldest);
-  bool holds_before(ChunkId oldest) const { return held_.front() != store_[oldest].oldest_needed.load(); }
+  bool holds_before(ChunkId oldest) const {
+    return held_.front() != store_[oldest].oldest_needed.load() || has_spares();
+  }
 
  private:
+  bool has_spares() const { return held_.back() != current_; }
   void enter(Mark mark);
 
   ChunkSource& source_;

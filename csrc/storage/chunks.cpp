@@ -34,13 +34,13 @@ size_t ChunkStore::round_size(size_t bytes) { return class_bytes(size_class(byte
 ChunkId ChunkStore::acquire(const Lock& lock, size_t least, size_t wanted) {
   if (wanted > kLargestChunk)
     fail(Fault::kValue, "a chunk of ", wanted, " bytes is above the limit of 3 GiB");
+  const Owner owner = join(lock);
   const size_t close_enough = std::max(least, wanted / 4);
   ChunkId id = reuse(close_enough, wanted, 2 * wanted);
   if (id == 0) {
     sweep(lock);
     id = reuse(close_enough, wanted, 2 * wanted);
   }
-  const Owner owner = arena_.owner(lock);
   if (id == 0) id = grow(round_size(wanted));
   if (id == 0) id = reuse(least, wanted, kLargestChunk);
   if (id == 0) return 0;
@@ -133,11 +133,12 @@ bool ChunkStore::being_saved(const Lock& lock) {
   return false;
 }
 
-Blocked ChunkStore::saver_obstacle(const char* waiting_for) {
-  return {waiting_for, [] {  // Only the lock's holder can tell whether the saver is still alive.
-            sleep_seconds(1e-3);
-            return true;
-          }};
+void ChunkStore::begin_save(const Lock& lock) { header_->saver.store(join(lock)); }
+
+// Owners' numbers are limited, so those of the dead are taken back whenever a process arrives.
+Owner ChunkStore::join(const Lock& lock) {
+  if (!arena_.has_joined(lock)) sweep(lock);
+  return arena_.owner(lock);
 }
 
 void ChunkStore::end_save() { header_->saver.store(0); }

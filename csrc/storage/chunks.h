@@ -8,7 +8,7 @@
 // 2. A chunk is free exactly when it has no owner and no item pins it. `pins` and the free lists are derived
 //    from the owners and the tables' live slots, and are rebuilt from them after a death.
 // 3. Bytes that an item reads never change while it is live.
-// 4. While a saver is registered, no chunk is reused.
+// 4. While a saver is registered, no chunk that falls free is reused.
 #pragma once
 
 #include "memory/arena.h"
@@ -83,8 +83,7 @@ class ChunkStore {
 
   // Whether a living process is saving.
   bool being_saved(const Lock& lock);
-  static Blocked saver_obstacle(const char* waiting_for);
-  void begin_save(const Lock& lock) { header_->saver.store(arena_.owner(lock)); }
+  void begin_save(const Lock& lock);
   // Needs no lock. The chunks that fell free meanwhile are collected by the next sweep.
   void end_save();
 
@@ -119,6 +118,7 @@ class ChunkStore {
       if (id == range.last) return;
     }
   }
+  Owner join(const Lock& lock);
   void recycle(ChunkId id);
   ChunkId reuse(size_t least, size_t wanted, size_t most);
   ChunkId grow(size_t bytes);

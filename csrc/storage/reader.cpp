@@ -6,24 +6,11 @@ namespace replaycore {
 namespace {
 
 constexpr int kMostPatches = 2;
-constexpr size_t kPrefetchedBytes = 4 * kCacheLine;
+constexpr size_t kMostPrefetched = size_t{8} << 10;
 
-bool decode(Chunk& chunk, size_t distance, Byte* frame, size_t size, int patches_allowed) {
-  if (distance < kRawHeader || distance > chunk.bytes() - sizeof(Chunk)) return false;
-  const Byte* blob = chunk.end() - distance;
-  const auto base = racy_load<uint32_t>(blob);
-  if (base == 0) {
-    if (distance - kRawHeader < size) return false;
-    racy_copy(frame, blob + kRawHeader, size);
-    return true;
-  }
-  if (patches_allowed == 0 || size < kLeastPatchedFrame || distance < kPatchHeader) return false;
-  const size_t count = racy_load<uint32_t>(blob + kRawHeader);
-  if (count * kPatchEntry > distance - kPatchHeader) return false;
-  for (size_t at = kCacheLine; at < count * kPatchEntry + kCacheLine; at += kCacheLine) prefetch(blob + at);
-  if (!decode(chunk, base, frame, size, patches_allowed - 1)) return false;
-  apply_patch(blob + kPatchHeader, count, frame, size);
-  return true;
+// Null unless a blob's first word would lie inside the chunk.
+const Byte* blob_at(Chunk& chunk, size_t distance) {
+  return distance < kRawHeader || distance > chunk.bytes() - sizeof(Chunk) ? nullptr : chunk.end() - distance;
 }
 
 FrameRef frame_ref(const Field& field, RecordView record, size_t frame) {
@@ -39,13 +26,55 @@ Chunk* ValueReader::chunk_of(ChunkId from, FrameRef ref) const {
   return from == 0 || ref.distance > store_[from].bytes() ? nullptr : &store_[from];
 }
 
-void ValueReader::prefetch_frames(const Field& field, RecordView record) const {
+void ValueReader::prefetch_frames(const Field& field, RecordView record, int depth) const {
+  const Byte* fetched = nullptr;
   for (size_t i = 0; i < field.frames; ++i) {
     const FrameRef ref = frame_ref(field, record, i);
     Chunk* chunk = chunk_of(record.chunk, ref);
     if (chunk == nullptr) return;
-    for (size_t at = 0; at < kPrefetchedBytes; at += kCacheLine) prefetch(chunk->end() - ref.distance + at);
+    size_t distance = ref.distance;
+    for (int hop = 1; hop < depth && blob_at(*chunk, distance) != nullptr; ++hop) {
+      distance = racy_load<uint32_t>(chunk->end() - distance);
+    }
+    const Byte* blob = blob_at(*chunk, distance);
+    if (blob == nullptr || std::exchange(fetched, blob) == blob) continue;
+    prefetch(blob);
+    if (depth == 0 || distance < kPatchHeader) continue;
+    const size_t base = racy_load<uint32_t>(blob);
+    if (base == 0) continue;  // The hardware follows a raw frame well enough.
+    if (blob_at(*chunk, base) != nullptr) prefetch(chunk->end() - base);
+    const size_t bytes = std::min(racy_load<uint32_t>(blob + kRawHeader) * kPatchEntry, kMostPrefetched);
+    for (size_t at = kCacheLine; at < bytes + kCacheLine; at += kCacheLine) prefetch(blob + at);
   }
+}
+
+bool ValueReader::decode(Chunk& chunk, size_t distance, Byte* frame, size_t size, int patches_allowed) {
+  const Byte* blob = blob_at(chunk, distance);
+  if (blob == nullptr) return false;
+  const auto base = racy_load<uint32_t>(blob);
+  if (base == 0) {
+    if (distance - kRawHeader < size) return false;
+    racy_copy(frame, blob + kRawHeader, size);
+    return true;
+  }
+  if (patches_allowed == 0 || size < kLeastPatchedFrame || distance < kPatchHeader) return false;
+  const bool is_key = patches_allowed < kMostPatches;
+  if (is_key && blob == key_blob_) {
+    std::memcpy(frame, key_frame_.data(), size);
+    return true;
+  }
+  const size_t count = racy_load<uint32_t>(blob + kRawHeader);
+  if (count * kPatchEntry > distance - kPatchHeader) return false;
+  // A stack's frames usually share a key, which is worth keeping if applying it costs more than a copy.
+  const bool keeps = is_key && count > size / kCacheLine;
+  if (keeps) key_frame_.resize(size);
+  Byte* target = keeps ? key_frame_.data() : frame;
+  if (!decode(chunk, base, target, size, patches_allowed - 1)) return false;
+  apply_patch(blob + kPatchHeader, count, target, size);
+  if (!keeps) return true;
+  key_blob_ = blob;
+  std::memcpy(frame, target, size);
+  return true;
 }
 
 bool ValueReader::read_frames(const Field& field, RecordView record, Byte* out) {

@@ -59,13 +59,18 @@ class ValueReader {
   explicit ValueReader(const ChunkStore& store) : store_(store) {}
 
   // Call before each field of each item.
-  void start() { previous_.clear(); }
+  void start() {
+    previous_.clear();
+    key_blob_ = nullptr;
+  }
   // The value as a sample has it. The field must lie inside the record.
   bool read(const Field& field, RecordView record, Byte* out);
   // The value as it was stored: a quantised one stays as levels.
   bool read_stored(const Field& field, RecordView record, Byte* out);
-  // Starts fetching the frames that read() will want.
-  void prefetch_frames(const Field& field, RecordView record) const;
+  // Starts fetching what read() will want: at depth 0 the frames' headers, and at each further depth what the
+  // last one led to. Calls for one record should come some rows apart.
+  static constexpr int kPrefetchDepths = 3;
+  void prefetch_frames(const Field& field, RecordView record, int depth) const;
 
  private:
   struct Decoded {
@@ -74,12 +79,15 @@ class ValueReader {
   };
 
   bool read_frames(const Field& field, RecordView record, Byte* out);
+  bool decode(Chunk& chunk, size_t distance, Byte* frame, size_t size, int patches_allowed);
   Chunk* chunk_of(ChunkId from, FrameRef ref) const;
 
   const ChunkStore& store_;
   std::vector<Decoded> previous_, current_;
   std::vector<Byte> frames_[2], levels_[2];  // in turn, so that the previous value stays intact
   size_t turn_ = 0;
+  const Byte* key_blob_ = nullptr;  // the last patch that served as a base, and its frame
+  std::vector<Byte> key_frame_;
 };
 
 }  // namespace replaycore

@@ -70,15 +70,25 @@ void Engine::check_writable(const char* operation) const {
   }
 }
 
+// A queue never evicts. It makes the writer wait for its consumers, once no other table has anything to give.
+bool Engine::evict_from_each(const Lock& lock) {
+  bool evicted = false;
+  for (const auto& table : tables_) evicted |= table->evict(lock);
+  for (const auto& table : tables_) {
+    if (!evicted && table->holds_chunks(lock)) throw table->memory_obstacle();
+  }
+  return evicted;
+}
+
 ChunkId Engine::acquire_chunk(size_t least, size_t wanted) {
   const Lock lock(arena_);
   ChunkId id = store_.acquire(lock, least, wanted);
   if (id != 0) return id;
   if (store_.being_saved(lock))
-    throw ChunkStore::saver_obstacle("a save to finish, as max_bytes allows no growth");
+    throw Blocked::for_a_moment("a save to finish, as max_bytes allows no growth");
+  id = store_.acquire(lock, least, wanted);  // A save may have ended just now.
   for (bool evicted = store_.could_free(lock, least); evicted && id == 0;) {
-    evicted = false;
-    for (const auto& table : tables_) evicted |= table->evict(lock);
+    evicted = evict_from_each(lock);
     if (store_.has_free(lock, least)) id = store_.acquire(lock, least, wanted);
   }
   if (id == 0) {

@@ -36,6 +36,7 @@ class Engine final : public ChunkSource {
 
   void carve_tables(const std::vector<TableOptions>& fresh);
   void repair(const Lock& lock);
+  bool evict_from_each(const Lock& lock);
 
   Arena arena_;
   Catalog catalog_;

@@ -46,10 +46,15 @@ class QueueRing {
     return size;
   }
 
-  // Tombstones keep their positions until the head passes them.
+  // Tombstones keep their positions until the head passes them, which this does for those at the front.
   bool has_room(size_t count) const {
-    const uint64_t first = head();
-    return tail() + count - first <= arrays_.capacity();
+    const auto fits_after = [&](uint64_t first) { return tail() + count - first <= arrays_.capacity(); };
+    uint64_t first = head();
+    if (fits_after(first)) return true;
+    uint64_t position = first;
+    for (Candidate candidate{}; position < tail() && !read(position, candidate);) ++position;
+    if (position != first) header_->head.compare_exchange(first, position);
+    return fits_after(head());
   }
 
   void reserve(const Lock& /*lock*/, size_t count) {

@@ -31,9 +31,9 @@ struct RateLimiter {
     return room >= static_cast<double>(most) ? most : static_cast<uint64_t>(std::max(room, 0.0));
   }
 
-  bool could_ever_insert(uint64_t count) const {
-    return count <= min_size ||
-           static_cast<double>(count) * samples_per_insert <= max_diff - std::min(min_diff, 0.0);
+  // Whether sampling could ever bring the balance low enough, from `now`.
+  bool could_ever_insert(uint64_t count, double now) const {
+    return static_cast<double>(count) * samples_per_insert <= max_diff - std::min(min_diff, now);
   }
   bool could_ever_sample(uint64_t count) const {
     return static_cast<double>(count) <= std::max(max_diff, balance(min_size, 0)) - min_diff;

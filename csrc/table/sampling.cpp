@@ -9,6 +9,7 @@ namespace {
 constexpr size_t kBlock = 256;  // rows whose cache misses overlap
 constexpr int kFailuresBeforeScan = 16;
 constexpr int kFailuresBeforePause = 1024;
+constexpr double kLongestSettling = 0.02;  // seconds
 
 [[noreturn]] void fail_unreadable() { fail(Fault::kCorrupt, "an item's stored steps are damaged"); }
 
@@ -98,6 +99,17 @@ void Table::sample_without_lock(RowSink& sink, size_t least, size_t most) {
   }
 }
 
+// A writer that stopped or died between levels leaves sums that would bias every draw until it is repaired.
+bool Table::is_tree_abandoned() const {
+  const uint64_t version = sampler_tree_ != nullptr ? sampler_tree_->version() : 0;
+  if (version % 2 == 0) return false;
+  const double now = now_seconds();
+  if (unsettled_version_ == version) return now - unsettled_since_ > kLongestSettling;
+  unsettled_since_ = now;
+  unsettled_version_ = version;
+  return false;
+}
+
 void Table::draw_rows(RowSink& sink, size_t count) const {
   Random random = next_random();
   Candidate candidates[kBlock];
@@ -106,9 +118,12 @@ void Table::draw_rows(RowSink& sink, size_t count) const {
   for (const size_t end = sink.rows + count; sink.rows < end;) {
     const size_t table_size = size();
     if (table_size == 0) throw sample_obstacle(1);
-    if (failures == kFailuresBeforePause)
-      throw Blocked{"a writer that replaces items as fast as they are read", [] { return true; }};
-    const bool by_scan = failures >= kFailuresBeforeScan && failures % kFailuresBeforeScan == 0;
+    if (failures == kFailuresBeforePause) {
+      throw Blocked::for_a_moment(
+          "a writer that has stopped, or that replaces items as fast as they are read");
+    }
+    const bool by_scan =
+        (failures > 0 && failures % kFailuresBeforeScan == 0) || (failures == 0 && is_tree_abandoned());
     const size_t drawn =
         draw_candidates(random, {candidates, std::min(by_scan ? kBlock : block, end - sink.rows)}, by_scan);
     const size_t kept = keep_confirmed(sink, {candidates, drawn}, 1, table_size);
@@ -222,7 +237,7 @@ void Table::sample_queue(RowSink& sink, size_t least, size_t most) {
     }
     sink.rows = start;
   }
-  throw Blocked{"other consumers, which took every item first", [] { return true; }};
+  throw Blocked::for_a_moment("other consumers, which took every item first");
 }
 
 void Table::sample_with_lock(RowSink& sink, size_t least, size_t most) {

@@ -53,7 +53,7 @@ class Slots {
   Slots(SlotArrays& arrays, const ChunkStore& store)
       : slots_(arrays.carve<Slot>()), ranges_(arrays.carve<Range>()), store_(store) {}
 
-  void prefetch_slot(SlotId slot) const { __builtin_prefetch(slots_ + slot, 1); }
+  void prefetch_slot(SlotId slot) const { prefetch(slots_ + slot); }
   void prefetch_range(SlotId slot) const { prefetch(ranges_ + slot); }
   bool is_live(SlotId slot) const { return is_live_state(slots_[slot].state.load()); }
   uint64_t key(SlotId slot) const { return slots_[slot].key.load(); }

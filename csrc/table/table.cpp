@@ -87,15 +87,28 @@ bool Table::can_insert(size_t count) const {
          options_.limiter.allows_inserts(count, size(), header_->inserts.load(), header_->samples.load());
 }
 
-Blocked Table::insert_obstacle(size_t count) const {
+// Below min_size nothing can be sampled, so a write that straddles it must not wait for samples.
+bool Table::admits(size_t count) const {
   const RateLimiter& limiter = options_.limiter;
-  if (!limiter.could_ever_insert(count)) {
-    fail(Fault::kValue, "the rate limiter could never admit ", count, " items at once: it keeps inserts * ",
-         limiter.samples_per_insert, " - samples between ", limiter.min_diff, " and ", limiter.max_diff);
-  }
+  return can_insert(count) || (!options_.is_bounded_by_size() && size() < limiter.min_size &&
+                               limiter.could_ever_insert(count, limiter.min_diff));
+}
+
+void Table::check_could_insert(size_t count) const {
+  const RateLimiter& limiter = options_.limiter;
+  const size_t lowest_size = options_.max_times_sampled > 0 ? 0 : size();
+  const double balance =
+      options_.is_bounded_by_size() ? 0 : limiter.balance(header_->inserts.load(), header_->samples.load());
+  if (lowest_size + count <= limiter.min_size || limiter.could_ever_insert(count, balance)) return;
+  fail(Fault::kValue, "the rate limiter could never admit ", count, " items at once: it keeps inserts * ",
+       limiter.samples_per_insert, " - samples between ", limiter.min_diff, " and ", limiter.max_diff);
+}
+
+Blocked Table::insert_obstacle(size_t count) const {
+  check_could_insert(count);
   return {concat("the rate limiter to admit ", count, " item(s), which takes more sampling (size ", size(),
                  ", ", header_->inserts.load(), " inserted, ", header_->samples.load(), " sampled)"),
-          [this, count] { return can_insert(count); }, &header_->items_went};
+          [this, count] { return admits(count); }, &header_->items_went};
 }
 
 // False if max_bytes forbids it.
@@ -116,19 +129,20 @@ bool Table::grow(size_t slots) {
 
 void Table::insert(const Lock& lock, std::span<const NewItem> items) {
   if (items.empty()) return;
-  const bool admitted = can_insert(items.size());
+  const bool admitted = admits(items.size());
   reclaim(lock);
   if (!admitted) throw insert_obstacle(items.size());
   if (queue_) queue_->reserve(lock, items.size());
-  if (!grow(live_.size() + items.size()) && options_.is_bounded_by_size()) {
+  if (options_.is_bounded_by_size() && !grow(live_.size() + items.size())) {
     if (live_.size() == 0)
       fail(Fault::kMemory, "max_bytes is too small for ", items.size(), " items at once");
-    throw Blocked{"samples to free memory under max_bytes", [this, held = size()] { return size() < held; },
-                  &header_->items_went};
+    throw memory_obstacle();
   }
+  // Where max_bytes allows only some more slots, take those. Nothing may fail once the first item is live.
+  for (size_t more = items.size(); more > 0 && !grow(live_.size() + more);) more /= 2;
   for (NewItem item : items) {
     if (item.key == 0) item.key = allocate_key();
-    if (live_.size() == header_->committed.load() && !grow(live_.size() + 1)) erase_victim(lock);
+    if (live_.size() == header_->committed.load()) erase_victim(lock);
     if (live_.size() == 0) keys_.align(item.key, 0);
     place(lock, live_.lowest_free(), item, queue_ ? queue_->tail() : next_stamp(lock), 0);
     header_->inserts.add(1);
@@ -180,15 +194,16 @@ void Table::settle() {
   if (remover_tree_ != nullptr) remover_tree_->settle();
 }
 
+Blocked Table::memory_obstacle() const {
+  return {"samples to free memory under max_bytes",
+          [this, held = size()] { return size() < held || held == 0; }, &header_->items_went};
+}
+
 bool Table::evict(const Lock& lock) {
   const size_t held = live_.size();
   reclaim(lock);
   if (live_.size() < held) return true;
-  if (held == 0) return false;
-  if (options_.is_bounded_by_size()) {
-    throw Blocked{"samples to free memory under max_bytes", [this, held] { return size() < held; },
-                  &header_->items_went};
-  }
+  if (held == 0 || options_.is_bounded_by_size()) return false;
   erase_victim(lock);
   settle();
   return true;

@@ -95,11 +95,15 @@ class Table {
   // Writing. Call announce() after unlocking.
   uint64_t allocate_key() { return header_->next_key.fetch_add(1); }
   bool can_insert(size_t count) const;
+  // Throws if no amount of sampling would make room for this many at once.
+  void check_could_insert(size_t count) const;
   Blocked insert_obstacle(size_t count) const;
   // All or nothing. Throws Blocked unless the rate limiter allows them.
   void insert(const Lock& lock, std::span<const NewItem> items);
   // Frees memory by removing one item. False if there is none that may go.
   bool evict(const Lock& lock);
+  bool holds_chunks(const Lock& /*lock*/) const { return live_.size() > 0; }
+  Blocked memory_obstacle() const;
   void announce() const {
     header_->items_came.wake();
     header_->items_went.wake();
@@ -146,6 +150,7 @@ class Table {
   };
 
   std::unique_ptr<Selector> make_selector(const SelectorOptions& options, SumTree*& tree);
+  bool admits(size_t count) const;
   bool grow(size_t slots);
   void place(const Lock& lock, SlotId slot, const NewItem& item, uint64_t stamp, int32_t times_sampled);
   void erase(const Lock& lock, SlotId slot);
@@ -161,6 +166,7 @@ class Table {
                         size_t table_size) const;
   void sample_without_lock(RowSink& sink, size_t least, size_t most);
   void draw_rows(RowSink& sink, size_t count) const;
+  bool is_tree_abandoned() const;
   size_t draw_candidates(Random& random, std::span<Candidate> candidates, bool by_scan) const;
   void draw_by_scan(Random& random, std::span<SlotId> drawn, double& total) const;
   void sample_queue(RowSink& sink, size_t least, size_t most);
@@ -183,6 +189,9 @@ class Table {
   std::unique_ptr<Selector> sampler_, remover_;
   double least_priority_ = 0;
   double most_priority_ = DBL_MAX;
+  // The last unsettled version of the sampler's tree that this process saw, and since when.
+  mutable std::atomic<uint64_t> unsettled_version_ = 0;
+  mutable std::atomic<double> unsettled_since_ = 0;
 };
 
 }  // namespace replaycore

@@ -6,26 +6,31 @@
 namespace replaycore {
 namespace {
 
-constexpr size_t kPrefetchedBytes = 4 * kCacheLine;
-constexpr size_t kLargeField = 1024;
+constexpr size_t kPrefetchedBytes = 8 * kCacheLine;
+constexpr size_t kRowsAhead = 24;
 
 Byte as_flag(Byte stored) { return static_cast<Byte>(stored != 0); }
 
 }  // namespace
 
+TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& layout, Byte* const* columns)
+    : store_(store), layout_(layout), columns_(columns), reader_(store) {
+  moves_.reserve(layout.fields.size() + layout.obs_count);
+  for (size_t index = 0; index < layout.fields.size(); ++index) {
+    const Field& field = layout.fields[index];
+    has_coded_fields_ |= !field.is_plain();
+    if (!field.is_plain() || field.bytes == 0) continue;
+    if (columns[index] != nullptr) moves_.push_back({columns[index], field.offset, field.bytes, false});
+    if (next_column(index) != nullptr)
+      moves_.push_back({next_column(index), field.offset, field.bytes, true});
+  }
+}
+
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
+  if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });
   size_t staged = 0;
-  if (layout_.windows.sequences) {
-    while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
-      ++staged;
-    return staged;
-  }
-  while (staged < candidates.size()) {
-    const auto block = candidates.subspan(staged, std::min(kBlock, candidates.size() - staged));
-    const size_t done = stage_transitions(slots, block, rows + staged);
-    staged += done;
-    if (done < block.size()) break;
-  }
+  while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
+    ++staged;
   return staged;
 }
 
@@ -75,56 +80,45 @@ inline bool TransitionSink::locate(const Slots& slots, const Candidate& candidat
   return true;
 }
 
-size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates,
-                                         size_t first_row) {
+// Each row is copied while the cache misses of the next few are under way.
+inline size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates) {
   // The first record, and what follows it as far as the next observation if that is near.
   const size_t observation = layout_.obs_count < layout_.fields.size()
                                  ? layout_.fields[layout_.obs_count].offset
                                  : layout_.outcome_offset;
   const size_t reach =
-      std::min(size_t{layout_.windows.length} * layout_.stride + observation, 2 * kPrefetchedBytes);
-  for (const Candidate& candidate : candidates) {
-    if (candidate.hint() == 0 || layout_.has_frames) slots.prefetch_range(candidate.slot);
-    if (candidate.hint() == 0) continue;
-    const Byte* record = store_.heap() + candidate.hint();
-    for (size_t at = 0; at < reach; at += kCacheLine) prefetch(record + at);
-    prefetch(record + std::max<size_t>(reach, layout_.stride) - 1);
-  }
-
-  Located located[kBlock];
-  size_t count = 0;
-  for (; count < candidates.size(); ++count) {
-    located[count].row = position(first_row + count);
-    if (!locate(slots, candidates[count], located[count])) break;
-  }
-  copy_plain_fields({located, count});
-  if (std::ranges::all_of(layout_.fields, &Field::is_plain)) return count;
-
+      std::min(size_t{layout_.windows.length} * layout_.stride + observation, kPrefetchedBytes);
+  const auto fetch = [&, heap = store_.heap(), needs_chunk = layout_.has_frames](const Candidate& candidate) {
+    if (candidate.hint() == 0 || needs_chunk) slots.prefetch_range(candidate.slot);
+    if (candidate.hint() == 0) return;
+    for (size_t at = 0; at < reach; at += kCacheLine) prefetch(heap + candidate.hint() + at);
+    prefetch(heap + candidate.hint() + reach - 1);
+  };
+  const size_t count = candidates.size();
+  const std::span<const Move> moves = moves_;
+  for (size_t i = 0; i < std::min(kRowsAhead, count); ++i) fetch(candidates[i]);
   for (size_t i = 0; i < count; ++i) {
-    for (const Field& field : layout_.fields) {
-      if (i + 1 < count) reader_.prefetch_frames(field, located[i + 1].first);
+    if (i + kRowsAhead < count) fetch(candidates[i + kRowsAhead]);
+    Located located{.first = {}, .next = {}, .row = position(rows + i)};
+    if (!locate(slots, candidates[i], located)) return i;
+    for (const Move& move : moves) {
+      const Byte* record = move.from_next ? located.next.bytes : located.first.bytes;
+      copy_value(move.column + located.row * move.bytes, record + move.offset, move.bytes);
     }
-    if (!read_coded_fields(located[i])) return i;
+    if (!has_coded_fields_) continue;
+    for (int depth = 0; depth < ValueReader::kPrefetchDepths; ++depth) {
+      const size_t ahead = i + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
+      if (ahead < count) prefetch_frames(slots, candidates[ahead], depth);
+    }
+    if (!read_coded_fields(located)) return i;
   }
   return count;
 }
 
-void TransitionSink::copy_plain_fields(std::span<const Located> located) {
-  for (size_t index = 0; index < layout_.fields.size(); ++index) {
-    const Field& field = layout_.fields[index];
-    if (!field.is_plain()) continue;
-    const auto copy_from = [&](RecordView Located::* record, Byte* column) {
-      if (column == nullptr) return;
-      vectorized([column, record, rows = located.data(), count = located.size(), bytes = size_t{field.bytes},
-                  offset = field.offset] {
-        copy_each(
-            count, bytes, [=](size_t i) { return column + rows[i].row * bytes; },
-            [=](size_t i) { return (rows[i].*record).bytes + offset; });
-      });
-    };
-    copy_from(&Located::first, columns_[index]);
-    copy_from(&Located::next, next_column(index));
-  }
+void TransitionSink::prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const {
+  if (candidate.hint() == 0) return;
+  const RecordView record{store_.heap() + candidate.hint(), slots.range(candidate.slot).first};
+  for (const Field& field : layout_.fields) reader_.prefetch_frames(field, record, depth);
 }
 
 bool TransitionSink::read_coded_fields(const Located& located) {
@@ -169,21 +163,15 @@ bool TransitionSink::read_sequence_field(size_t index, size_t first_step) {
   Byte* values = columns_[index] + first_step * bytes;
   Byte* nexts = next_column(index) == nullptr ? nullptr : next_column(index) + first_step * bytes;
   reader_.start();
-  if (field.is_plain() && bytes < kLargeField) {
-    const auto copy = [&](Byte* to, const RecordView* from) {
-      copy_each(
-          span, bytes, [=](size_t step) { return to + step * bytes; },
-          [from, offset = field.offset](size_t step) { return from[step].bytes + offset; });
-    };
-    copy(values, records_.data());
-    if (nexts != nullptr) copy(nexts, records_.data() + 1);
-  } else {
-    for (size_t step = 0; step < span; ++step) {
-      if (!reader_.read(field, records_[step], values + step * bytes)) return false;
-      if (nexts != nullptr && step > 0) std::memcpy(nexts + (step - 1) * bytes, values + step * bytes, bytes);
+  for (size_t step = 0; step < span; ++step) {
+    if (field.is_plain()) {
+      copy_value(values + step * bytes, records_[step].bytes + field.offset, bytes);
+    } else if (!reader_.read(field, records_[step], values + step * bytes)) {
+      return false;
     }
-    if (nexts != nullptr && !reader_.read(field, records_[span], nexts + (span - 1) * bytes)) return false;
+    if (nexts != nullptr && step > 0) copy_value(nexts + (step - 1) * bytes, values + step * bytes, bytes);
   }
+  if (nexts != nullptr && !reader_.read(field, records_[span], nexts + (span - 1) * bytes)) return false;
   const size_t padding = (layout_.windows.length - span) * bytes;
   std::memset(values + span * bytes, 0, padding);
   if (nexts != nullptr) std::memset(nexts + span * bytes, 0, padding);

@@ -10,22 +10,26 @@ namespace replaycore {
 class TransitionSink final : public RowSink {
  public:
   // `columns` has an array for each of the layout's columns. A null one, for a leaf, is left out.
-  TransitionSink(const ChunkStore& store, const TransitionLayout& layout, Byte* const* columns)
-      : store_(store), layout_(layout), columns_(columns), reader_(store) {}
+  TransitionSink(const ChunkStore& store, const TransitionLayout& layout, Byte* const* columns);
 
   size_t stage(const Slots& slots, std::span<Candidate> candidates) override;
 
  private:
-  static constexpr size_t kBlock = 256;
+  struct Move {  // of one plain field to its column
+    Byte* column;
+    uint32_t offset;
+    uint32_t bytes;
+    bool from_next;
+  };
   struct Located {
     RecordView first;
     RecordView next;
     size_t row;
   };
 
-  size_t stage_transitions(const Slots& slots, std::span<const Candidate> candidates, size_t first_row);
+  size_t stage_transitions(const Slots& slots, std::span<const Candidate> candidates);
   bool locate(const Slots& slots, const Candidate& candidate, Located& located);
-  void copy_plain_fields(std::span<const Located> located);
+  void prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const;
   bool read_coded_fields(const Located& located);
   bool stage_sequence(const Slots& slots, const Candidate& candidate, size_t row);
   bool read_sequence_field(size_t index, size_t first_step);
@@ -43,6 +47,8 @@ class TransitionSink final : public RowSink {
   const ChunkStore& store_;
   const TransitionLayout& layout_;
   Byte* const* columns_;
+  std::vector<Move> moves_;
+  bool has_coded_fields_ = false;
   ValueReader reader_;
   std::vector<RecordView> records_;  // of one sequence, and the one after
 };

@@ -127,6 +127,13 @@ void TransitionWriter::extend(const Steps& steps, uint64_t number, size_t& done)
     const size_t bytes = max_bytes == 0 ? kSliceBytes : std::min<size_t>(kSliceBytes, max_bytes / 32);
     slice = std::clamp<size_t>(bytes / layout_.step_bytes, 1, kSliceSteps);
   }
+  if (slice > 1 &&
+      table_.options().limiter.limits_inserts()) {  // Refuse before copying what could never fit.
+    const Windows& windows = layout_.windows;
+    const size_t complete = steps.count - std::min<size_t>(steps.count, windows.length - 1);
+    table_.check_could_insert(windows.sequences ? complete / std::max(windows.length, windows.period)
+                                                : complete);
+  }
   while (done < steps.count) {
     const size_t end = std::min(done + slice, steps.count);
     transact(thread, [&] {
