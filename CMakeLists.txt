@@ -12,6 +12,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Without contraction, floating point gives the same bits on every CPU path; without traps, loops vectorise.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-trapping-math)
@@ -48,6 +49,7 @@ if(REPLAYCORE_PYTHON)
   target_include_directories(_core PRIVATE python/replaycore/include)
   target_include_directories(_core SYSTEM PRIVATE ${Python_NumPy_INCLUDE_DIRS})
   target_precompile_headers(_core PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
+  set_source_files_properties(csrc/bindings/module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   install(TARGETS _core LIBRARY DESTINATION replaycore)
 endif()
 
