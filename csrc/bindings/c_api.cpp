@@ -5,14 +5,14 @@
 namespace replaycore {
 namespace {
 
-struct Writer : rc_writer {
+struct OpenWriter : rc_writer {
   std::shared_ptr<Buffer> buffer;
   size_t action_count;
 };
 
 const rc_api& api();
 
-Writer& writer_of(rc_writer* handle) { return *static_cast<Writer*>(handle); }
+OpenWriter& writer_of(rc_writer* handle) { return *static_cast<OpenWriter*>(handle); }
 
 // Of a fixed size, so that reporting a failed allocation needs none.
 thread_local char last_error[1024];
@@ -70,7 +70,7 @@ const Byte* stored_form(const Leaf& leaf, const void* value, Inputs& inputs) {
   return levels;
 }
 
-void add_once(const Writer& writer, const rc_step& step, uint64_t stream) {
+void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
   Buffer& buffer = *writer.buffer;
   const StepFormat& format = buffer.format();
   const size_t obs_count = format.layout().obs_count;
@@ -106,7 +106,7 @@ void add_once(const Writer& writer, const rc_step& step, uint64_t stream) {
 
 int add(rc_writer* handle, const rc_step* step, uint64_t stream, double timeout) {
   if (step == nullptr) return report(RC_INVALID, "rc_add", "step is NULL");
-  const Writer& writer = writer_of(handle);
+  const OpenWriter& writer = writer_of(handle);
   return write("rc_add", *writer.buffer, stream, timeout, [&] { add_once(writer, *step, stream); });
 }
 
@@ -156,7 +156,7 @@ rc_writer* open_or_throw(int version, py::handle buffer, std::span<const rc_fiel
   const auto& leaves = opened->format().output().leaves();
   const auto actions =
       std::ranges::count_if(leaves, [](const Leaf& leaf) { return leaf.name().starts_with("action"); });
-  return new Writer{{&api()}, opened, static_cast<size_t>(actions)};
+  return new OpenWriter{{&api()}, opened, static_cast<size_t>(actions)};
 }
 
 rc_writer* open(int version, PyObject* buffer, const rc_field* fields, size_t count) {
