@@ -11,7 +11,7 @@ from benchmarks.workloads._libraries import contender
 GAME, PER_TRANSITION = "ms_pacman", "resident per transition"
 WRAPS = 3
 FIVE, OTHERS, NOISE, RAW_NOISE = "mean of the five", "mean of the other five", "noise", "noise, uncompressed"
-GROWTH, OVERHEAD = "after three wraps / when first full", "noise / one raw frame"
+GROWTH, OVERHEAD = "after three wraps / when first full", "noise, over one raw frame"
 
 
 def _baseline(library, recording, **options):
@@ -49,7 +49,7 @@ def _every_game(context, library):
         FIVE: statistics.mean(five.values()),
         OTHERS: statistics.mean(others.values()),
         GROWTH: sum(five.values()) / sum(readings[0] for readings in wrapped.values()),
-        OVERHEAD: values[NOISE] / _atari.FRAME_BYTES,
+        OVERHEAD: 100 * (values[NOISE] / _atari.FRAME_BYTES - 1),
     }
 
 
@@ -92,7 +92,7 @@ WORKLOADS = [
         "w2-memory-games",
         "Atari, resident memory per transition by game, in buffers of 50,000",
         dict.fromkeys([*_atari.GAMES, FIVE, *_atari.OTHER_GAMES, OTHERS, NOISE, RAW_NOISE], "bytes")
-        | dict.fromkeys([GROWTH, OVERHEAD], "ratio"),
+        | {GROWTH: "ratio", OVERHEAD: "%"},
         [
             contender(
                 OURS,
@@ -103,7 +103,7 @@ WORKLOADS = [
         [
             Target(f"bytes, {FIVE}", Figure(FIVE), at_most=1500, goal=700),
             Target(GROWTH, Figure(GROWTH), at_most=1.05),
-            Target(OVERHEAD, Figure(OVERHEAD), at_most=1.03),
+            Target(f"% for {OVERHEAD}, other fields and the index included", Figure(OVERHEAD), at_most=3),
             Target(f"{NOISE} / {RAW_NOISE}", Figure(NOISE), Figure(RAW_NOISE), at_most=1.03),
         ],
         repeats=1,
