@@ -84,7 +84,8 @@ class TrajectoryDataset:
         self._batch_size: int | None = None
         self._pads = self._drops_remainder = False
         # Readers that iterations have finished with, and any part-filled batch that they hold.
-        self._idle: list[tuple[int, _connection.Connection, _core.Reader]] = []
+        self._idle: list[tuple[_connection.Connection, _core.Reader]] = []
+        self._process = os.getpid()
 
     @classmethod
     def from_table_signature(
@@ -156,14 +157,16 @@ class TrajectoryDataset:
                 left -= 1 if self._batch_size is None else len(sample.info.key)
                 yield sample
         finally:
-            self._idle.append((os.getpid(), connection, reader))
+            self._idle.append((connection, reader))
 
     def _take_reader(self) -> tuple[_connection.Connection, _core.Reader]:
         connection = self._client._connect()
+        if self._process != os.getpid():  # A forked child must not deliver its parent's rows again.
+            self._idle, self._process = [], os.getpid()
         with contextlib.suppress(IndexError):  # Another thread may take the last one.
             while True:
-                process, source, reader = self._idle.pop()
-                if source is connection and process == os.getpid():  # A fork must not deliver rows twice.
+                source, reader = self._idle.pop()
+                if source is connection:
                     return connection, reader
         number = connection.number_of("TrajectoryDataset", self._table)
         numbered, expected = self._numbered, self._expected
