@@ -8,6 +8,7 @@ from replaycore._buffer import ReplayBuffer
 from replaycore._client import Client
 from replaycore._core import TrajectoryColumn
 from replaycore._dataset import TrajectoryDataset
+from replaycore._mix import MixedInput, register_input
 from replaycore._include import get_include
 from replaycore._sample import ReplaySample, SampleInfo
 from replaycore._server import Server
@@ -25,6 +26,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Client",
     "DeadlineExceededError",
+    "MixedInput",
     "ReplayBuffer",
     "ReplaySample",
     "ReverbError",
@@ -41,6 +43,7 @@ __all__ = [
     "errors",
     "get_include",
     "rate_limiters",
+    "register_input",
     "selectors",
 ]
 
