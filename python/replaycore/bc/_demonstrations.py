@@ -106,7 +106,7 @@ def split(source: Source, share: float, rng: np.random.Generator) -> tuple[list[
     return shuffled[held_out:], shuffled[:held_out]
 
 
-def fill_buffer(episodes: list[Episode], sequence_length: int | None, seed: int) -> "rc.ReplayBuffer":
+def fill_buffer(episodes: list[Episode], sequence_length: int | None, seed: int) -> rc.ReplayBuffer:
     """Unlike `offline.load`, keeps a last step that has no next observation: cloning does not need one."""
     size = sum(math.ceil(len(episode) / (sequence_length or 1)) for episode in episodes)
     buffer = rc.ReplayBuffer(size, sequence_length=sequence_length, seed=seed)

@@ -1,5 +1,6 @@
 """The training loop: batches in; logs and checkpoints out."""
 
+import contextlib
 import importlib.util
 import itertools
 import os
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from replaycore import TrajectoryDataset
 from replaycore.bc._agent import Agent, LossInfo
 from replaycore.bc._checks import integer
 from replaycore.bc._metrics import MetricsLog, monitored, require_tensorboard, scalar
@@ -103,6 +105,9 @@ class Trainer:
     def _iterate(self, batches: Any) -> Iterator[Any]:
         if hasattr(batches, "sample"):
             return (batches.sample(self._batch_size) for _ in itertools.count())
+        if isinstance(batches, TrajectoryDataset):
+            with contextlib.suppress(ValueError):  # It is batched already.
+                batches = batches.batch(self._batch_size)
         if isinstance(batches, Mapping) or hasattr(batches, "_fields") or not isinstance(batches, Iterable):
             raise TypeError(
                 f"train: batches must be a buffer, a mix, a dataset or an iterable of batches, got "
