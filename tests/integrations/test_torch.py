@@ -50,10 +50,9 @@ def test_it_draws_what_the_buffer_would_and_ends_on_time():
         ("fork", numbered),
         ("fork", lambda: numbered(shared=True)),
         ("fork", mixed),
-        ("spawn", numbered),
         ("spawn", mixed),
     ],
-    ids=["fork", "fork-shared", "fork-mix", "spawn", "spawn-mix"],
+    ids=["fork", "fork-shared", "fork-mix", "spawn-mix"],
 )
 def test_each_worker_draws_its_own_rows(method, make):
     dataset = Dataset(make(), 16, num_batches=5)

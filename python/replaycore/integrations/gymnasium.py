@@ -1,6 +1,6 @@
 """Stores the steps of a Gymnasium environment, single or vector, as they are taken."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -72,6 +72,10 @@ class Recorder:
         except (TypeError, ValueError) as error:
             raise type(error)(f"Recorder: the buffer cannot take this environment's steps: {error}") from None
         super().__init__(env)  # type: ignore[call-arg]
+
+    if TYPE_CHECKING:  # A wrapper's methods come with the subclass that __new__ picks.
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def _end_episodes(self, streams: Any) -> None:
         for stream in streams:
