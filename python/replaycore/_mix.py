@@ -9,11 +9,12 @@ import os
 import time
 import types
 from collections.abc import Callable, Iterable, Mapping
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from replaycore import _arrays, _checks, _core
+from replaycore import _arrays, _checks, _core, _mix_keys
 from replaycore._mix_columns import Columns, Offer
 from replaycore._mix_sources import BufferSource, Deadline, EndedError, Rows, Source, source_for
 from replaycore._sample import ReplaySample
@@ -23,17 +24,6 @@ _MOST_TAGS = 2 ** (64 - _core.KEY_BITS)
 _MOST_NESTING = 32
 _SUM_TOLERANCE = 1e-6  # enough for shares that were float32
 _POLL_SECONDS = 0.002
-
-_registered: dict[str, Callable[[Any], Any]] = {}
-
-
-def register_input(name: str, input_creator: Callable[[Any], Any]) -> None:
-    """Makes `name` a key for MixedInput in this process, standing for the source `input_creator(ioctx)`."""
-    if not isinstance(name, str) or not callable(input_creator):
-        raise TypeError(f"register_input takes a name and a callable, got {name!r} and {input_creator!r}")
-    if name == "sampler":
-        raise ValueError("register_input: the name 'sampler' is taken by MixedInput's sampler=")
-    _registered[name] = input_creator
 
 
 class _Layout(NamedTuple):
@@ -73,13 +63,13 @@ class MixedInput:
             raise TypeError(f"MixedInput: dist must map sources to shares, got {type(dist).__name__}")
         _check_tags(len(dist))
         self._keys = list(dist)
-        self._names = [_name_of(position, key) for position, key in enumerate(dist)]
+        self._names = [_mix_keys.name_of(position, key) for position, key in enumerate(dist)]
         self.shares = dist
         self._skip_empty = _checks.flag("MixedInput: skip_empty", skip_empty)
         self._random = np.random.default_rng(
             None if seed is None else _checks.integer("MixedInput: seed", seed, 0, 2**64 - 1)
         )
-        self._sources = self._open([_resolve(key, ioctx, sampler) for key in dist])
+        self._sources = self._open([_mix_keys.resolve(key, ioctx, sampler) for key in dist])
         *self._first_tags, self._key_tags = itertools.accumulate(
             (s.key_tags for s in self._sources), initial=0
         )
@@ -133,6 +123,8 @@ class MixedInput:
         if rows is None and (source := self._needing_batch_size()) is not None:
             raise TypeError(f"next: batch_size is needed, since {source.name} has no batches of its own")
         deadline = Deadline("next", timeout)
+        if self._process != os.getpid():  # Forked workers would all choose alike.
+            self._random, self._process = np.random.default_rng(), os.getpid()
 
         def draw(layout: _Layout, shares: list[float]) -> ReplaySample:
             bounds = np.cumsum(shares)
@@ -155,7 +147,7 @@ class MixedInput:
             return applied
         deadline = Deadline("update_priorities", timeout)
         updates = self._checked_updates(*_arrays.as_updates(keys, priorities, "update_priorities"))
-        return sum(source.update(*update, deadline) for source, *update in updates)
+        return sum(source.update(own, values, deadline) for source, own, values in updates)
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name}: {share:g}" for name, share in zip(self._names, self._shares, strict=True))
@@ -166,6 +158,7 @@ class MixedInput:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self._process = os.getpid()
         self._schedule = _core.MixSchedule(len(self._keys))
         self._layout: _Layout | None = None
         self._final_mixer: _core.Mixer | None = None  # once every source's fields are known
@@ -174,9 +167,9 @@ class MixedInput:
         opened = {
             position: (_MixSource if isinstance(origin, MixedInput) else source_for)(name, origin)
             for position, (name, origin) in enumerate(zip(self._names, origins, strict=True))
-            if not _is_path(origin)
+            if not _mix_keys.is_path(origin)
         }
-        options = _options_for_files(opened.values())
+        options = _mix_keys.options_for_files(opened.values())
         for position, (name, origin) in enumerate(zip(self._names, origins, strict=True)):
             if position not in opened:
                 load = importlib.import_module("replaycore.offline").load
@@ -297,8 +290,9 @@ class MixedInput:
         (keys, *info), data = run.batch
         columns = layout.columns.fit(data, len(keys), f"{deadline.operation}: {self._names[position]}")
         tagged = keys + np.uint64(self._first_tags[position] << _core.KEY_BITS)
-        for target, values in zip((*sample.info, *arrays), (tagged, *info, *columns, position), strict=True):
-            target[where] = values[run.start : run.stop] if getattr(values, "ndim", 0) else values
+        for target, values in zip((*sample.info, *arrays[:-1]), (tagged, *info, *columns), strict=True):
+            target[where] = values[run.start : run.stop] if np.ndim(values) else values
+        arrays[-1][where] = position
 
     def _checked_updates(self, keys: Any, priorities: Any) -> list[tuple[Source, Any, Any]]:
         valid = (priorities >= 0) & (priorities < math.inf)
@@ -351,46 +345,12 @@ class _MixSource(Source):
         self.origin._checked_updates(keys, priorities)
 
 
-def _is_path(value: Any) -> bool:
-    parts = value if isinstance(value, (tuple, list)) and value else [value]
-    return all(isinstance(part, (str, os.PathLike)) for part in parts)
+def _reduce_for_process(mix: MixedInput) -> Any:
+    """Gives each worker a random stream of its own."""
+    return object.__new__, (type(mix),), {**mix.__getstate__(), "_random": mix._random.spawn(1)[0]}
 
 
-def _name_of(position: int, key: Any) -> str:
-    label = repr(str(key)) if _is_path(key) else getattr(key, "__name__", type(key).__name__)
-    return f"source {position} ({label})"
-
-
-def _resolve(key: Any, ioctx: Any, sampler: Any) -> Any:
-    """The source or path that a key stands for."""
-    if key == "sampler":
-        if sampler is None and not hasattr(ioctx, "default_sampler_input"):
-            raise ValueError(
-                "MixedInput: the key 'sampler' needs sampler=, or an ioctx with default_sampler_input()"
-            )
-        return ioctx.default_sampler_input() if sampler is None else sampler
-    if isinstance(key, str):
-        return _registered[key](ioctx) if key in _registered else key
-    is_source = not isinstance(key, type) and (hasattr(key, "sample") or hasattr(key, "next"))
-    return key(ioctx) if callable(key) and not is_source else key
-
-
-def _options_for_files(sources: Iterable[Source]) -> dict[str, Any]:
-    """The first buffer's, once the others are known to agree with it."""
-    buffers = [source for source in sources if source.options]
-    if not buffers:
-        return {}
-    first = buffers[0]
-    for other, name in itertools.product(buffers, ("gamma", "sequence_length")):
-        if other.options[name] != first.options[name]:
-            raise ValueError(
-                f"MixedInput: {name} is {first.options[name]} in {first.name}, "
-                f"but {other.options[name]} in {other.name}"
-            )
-    options = {name: first.options[name] for name in ("n_step", "gamma", "sequence_length", "period")}
-    # A file need not have the buffer's extras.
-    storage = {name: kept for name, kept in (first.options["storage"] or {}).items() if name != "extras"}
-    return {**options, "storage": storage}
+ForkingPickler.register(MixedInput, _reduce_for_process)
 
 
 def _check_tags(count: int) -> None:

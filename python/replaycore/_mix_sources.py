@@ -3,7 +3,9 @@
 import collections
 import contextlib
 import math
+import os
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -51,7 +53,7 @@ class Source:
     """Anything with ReplayBuffer's `sample`, `update_priorities`, `__len__` and `options`.
 
     Rows that were drawn but not returned are held for the next call. Threads need no lock for that: each
-    takes the rows that it uses out of the deque.
+    takes the rows that it uses out of the deque. A pickled or forked copy starts without them.
     """
 
     is_file = False
@@ -65,6 +67,7 @@ class Source:
         self.held = collections.deque[Rows]()
         self._least = _least_size(self.options.get("rate_limiter"))
         self._specs: dict[Any, Any] | None = None
+        _all_sources.add(self)
 
     def is_empty(self) -> bool:
         return not self.held and hasattr(self.origin, "__len__") and len(self.origin) < self._least
@@ -112,8 +115,11 @@ class Source:
         return int(self.origin.update_priorities(keys, priorities, **deadline.keywords()))
 
     def __getstate__(self) -> dict[str, Any]:
-        # A copy must not return the held rows a second time.
         return {**self.__dict__, "held": collections.deque(), "_specs": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _all_sources.add(self)
 
     def _draw(self, count: int, deadline: Deadline) -> Any:
         """A batch, of `count` rows if the source can be told."""
@@ -208,7 +214,9 @@ class DatasetSource(Source):
             return self._ended
         connection = self.origin._client._connect()
         number = connection.number_of("MixedInput", self.origin._table)
-        return connection.engine.size(number) < _least_size(connection.tables[number]._settings.rate_limiter)
+        least = _least_size(connection.tables[number]._settings.rate_limiter)
+        # The counters cost a scan of the table, so they are the second question.
+        return not connection.can_sample(number, 1) and connection.counters(number, math.inf)[2] < least
 
     def update(self, keys: Any, priorities: Any, deadline: Deadline) -> int:
         return self.origin._client.update_priorities(
@@ -269,6 +277,15 @@ class ReaderSource(Source):
             np.ones(rows, np.int32),
         )
         return ReplaySample(SampleInfo(keys, ones, ones, ones, ones), data)
+
+
+def _drop_held_rows() -> None:
+    for source in _all_sources:
+        source.held.clear()
+
+
+_all_sources: "weakref.WeakSet[Source]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_drop_held_rows)
 
 
 def source_for(name: str, origin: Any) -> Source:
