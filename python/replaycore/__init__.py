@@ -8,9 +8,9 @@ from replaycore._buffer import ReplayBuffer
 from replaycore._client import Client
 from replaycore._core import TrajectoryColumn
 from replaycore._dataset import TrajectoryDataset
+from replaycore._include import get_include
 from replaycore._mix import MixedInput
 from replaycore._mix_keys import register_input
-from replaycore._include import get_include
 from replaycore._sample import ReplaySample, SampleInfo
 from replaycore._server import Server
 from replaycore._spec import Spec
