@@ -129,6 +129,8 @@ void bind_checkpoints(py::module_& module) {
       .def("finish", &Saving::finish);
   py::class_<Loading>(module, "Loading")
       .def(py::init<std::shared_ptr<Engine>, const Buffer*, const py::buffer&>())
+      .def("reserve_table", [](Loading& loading, size_t table, size_t extent,
+                               size_t items) { loading.restorer.reserve_table(table, extent, items); })
       .def("load_chunks", &Loading::load_chunks)
       .def("load_table", &Loading::load_table)
       .def("finish", [](Loading& loading) { loading.restorer.finish(); });

@@ -36,7 +36,13 @@ Restorer::Restorer(Engine& engine, std::vector<ChunkEntry> chunks, uint32_t stri
     require(entry.continues == 0 || number > 0, "a broken chain of chunks");
     chain_starts_.push_back(entry.continues != 0 ? chain_starts_.back() : number);
     require(entry.reach <= number - chain_starts_.back(), "a broken chain of chunks");
+    records_before_.push_back(records_before_.back() + entry.records);
   }
+}
+
+void Restorer::reserve_table(size_t table, size_t extent, size_t items) {
+  const Lock lock(engine_.arena());
+  engine_.table(table).reserve(lock, extent, items);
 }
 
 void Restorer::load_chunk(size_t number, const Byte* bytes) {
@@ -78,6 +84,8 @@ SavedItem Restorer::convert(const ItemEntry& entry) const {
   require(
       entry.extent > 0 && entry.extent <= (is_window ? longest_span_ : entries_[entry.last_chunk].blob_bytes),
       "an item of impossible length");
+  const uint64_t records = records_before_[size_t{entry.last_chunk} + 1] - records_before_[entry.first_chunk];
+  require(!is_window || uint64_t{entry.first_record} + entry.extent < records, "an item outside its chunks");
   const ChunkRange range{ids_[entry.first_chunk], entry.first_record, ids_[entry.last_chunk]};
   const Place place{range, is_window ? entry.extent : 0, is_window ? 0 : entry.extent};
   return {{place, entry.priority, entry.key}, entry.stamp, entry.position, entry.times_sampled};

@@ -301,6 +301,18 @@ std::vector<SavedItem> Table::save(const Lock& lock) {
   return items;
 }
 
+void Table::reserve(const Lock& lock, size_t extent, size_t items) {
+  if (items > options_.max_size || extent > arrays_.capacity())
+    fail(Fault::kCorrupt, "the checkpoint has more items than its table");
+  if (extent > header_->committed.load()) {
+    if (!arrays_.grow(header_->committed.load(), extent))
+      fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small for the items");
+    header_->committed.store(extent);
+    keys_.resize(extent);
+  }
+  if (queue_) queue_->reserve(lock, items);
+}
+
 void Table::restore(const Lock& lock, const TableCounters& counters, std::span<const SavedItem> items,
                     uint64_t next_key) {
   const auto require = [](bool holds, const char* what) {
@@ -309,12 +321,8 @@ void Table::restore(const Lock& lock, const TableCounters& counters, std::span<c
   const auto is_allowed = [&](double priority) {
     return priority >= least_priority_ && priority <= most_priority_;
   };
-  require(items.size() <= options_.max_size && counters.extent <= arrays_.capacity(),
-          "more items than its table");
+  reserve(lock, counters.extent, items.size());
   require(is_allowed(counters.default_priority), "an impossible default priority");
-  if (!grow(counters.extent))
-    fail(Fault::kMemory, "max_bytes=", arena_.max_bytes(), " is too small for the items");
-  if (queue_) queue_->reserve(lock, items.size());
   if (!items.empty()) {  // New keys carry on round the same circle of home slots.
     const SavedItem& newest =
         *std::ranges::max_element(items, {}, [](const SavedItem& s) { return s.item.key; });

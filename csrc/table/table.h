@@ -125,8 +125,10 @@ class Table {
   std::vector<uint64_t> tickets() const;
   size_t read(RowSink& sink, std::span<const uint64_t> tickets, size_t most) const;
 
-  // Items come in order of insertion, where that matters. restore() is for a new table.
+  // Items come in order of insertion, where that matters. The other two are for a new table.
   std::vector<SavedItem> save(const Lock& lock);
+  // Takes just the memory that restore() needs. Call it before loading steps, which may take all the rest.
+  void reserve(const Lock& lock, size_t extent, size_t items);
   void restore(const Lock& lock, const TableCounters& counters, std::span<const SavedItem> items,
                uint64_t next_key);
   // After the store has forgotten its pins.

@@ -24,6 +24,32 @@ T take(std::string_view& in) {
   return racy_load<T>(take_bytes(in, sizeof(T)));
 }
 
+// The parts of what Stream::save() wrote, checked.
+struct SavedRun {
+  SavedRun(std::string_view saved, const TransitionLayout& layout)
+      : steps(take<uint64_t>(saved)), covered(take<uint64_t>(saved)), count(take<uint64_t>(saved)) {
+    const Windows& windows = layout.windows;
+    require(steps > 0 && steps < uint64_t{1} << 62 && count <= windows.length && covered <= steps);
+    const uint64_t started = (steps + windows.period - 1) / windows.period;
+    require(count <= started);
+    first = count == 0 ? steps : (started - count) * windows.period;
+    require(steps - first < windows.length);
+    priorities = take_bytes(saved, count * sizeof(double));
+    values = saved;
+    take_bytes(saved, (steps - first) * layout.step_bytes);
+    last_observation = reinterpret_cast<const Byte*>(saved.data());
+    for (size_t i = 0; i < layout.obs_count; ++i) take_bytes(saved, layout.fields[i].bytes);
+    require(saved.empty());
+  }
+  double priority(size_t window) const { return racy_load<double>(priorities + window * sizeof(double)); }
+
+  uint64_t steps, covered, count;
+  uint64_t first = 0;  // the first step that it holds
+  const Byte* priorities = nullptr;
+  const Byte* last_observation = nullptr;
+  std::string_view values;
+};
+
 }  // namespace
 
 Stream::Stream(ChunkSource& source, const TransitionLayout& layout)
@@ -35,14 +61,31 @@ void Stream::begin(const ChunkPlan& plan, uint64_t clears) {
   if (std::exchange(clears_, clears) != clears) {
     run_.open = false;
     run_.first_window = windows_.size();
+    restored_.clear();
   }
   log_.set_plan(plan);
   run_before_ = run_;
   windows_before_ = windows_.size();
   mark_ = log_.mark();
+  if (restored_.empty()) return;
+  try {
+    resume();
+  } catch (...) {
+    rollback();
+    throw;
+  }
+  begin(plan, clears);
 }
 
 bool Stream::continues(const Steps& steps, size_t row) {
+  if (!restored_.empty()) {
+    const Byte* last = SavedRun(restored_, layout_).last_observation;
+    for (size_t i = 0; i < layout_.obs_count; last += layout_.fields[i++].bytes) {
+      const size_t bytes = layout_.fields[i].bytes;
+      if (!std::equal(last, last + bytes, steps.values[i] + row * bytes)) return false;
+    }
+    return true;
+  }
   if (!run_.open) return false;
   for (size_t i = 0; i < layout_.obs_count; ++i) {
     if (!log_.holds(i, steps.values[i] + row * layout_.fields[i].bytes)) return false;
@@ -113,8 +156,9 @@ void Stream::rollback() {
 }
 
 std::string Stream::save(uint64_t clears) const {
+  if (clears != clears_) return {};
+  if (!run_.open) return restored_;
   std::string out;
-  if (!run_.open || clears != clears_) return out;
   append(out, run_.steps);
   append(out, run_.covered);
   append(out, uint64_t{windows_.size() - run_.first_window});
@@ -139,30 +183,28 @@ std::string Stream::save(uint64_t clears) const {
   }
 }
 
-void Stream::restore(std::string_view saved, const std::function<void(double)>& check_priority) {
-  const auto steps = take<uint64_t>(saved);
-  const auto covered = take<uint64_t>(saved);
-  const auto count = take<uint64_t>(saved);
-  const Windows& windows = layout_.windows;
-  require(steps > 0 && steps < uint64_t{1} << 62 && count <= windows.length && covered <= steps);
-  const uint64_t started = (steps + windows.period - 1) / windows.period;
-  require(count <= started);
-  const uint64_t first = count == 0 ? steps : (started - count) * windows.period;
-  require(steps - first < windows.length);
-  const Byte* priorities = take_bytes(saved, count * sizeof(double));
-  for (uint64_t step = first; step <= steps; ++step) {
+void Stream::restore(std::string_view saved, uint64_t clears,
+                     const std::function<void(double)>& check_priority) {
+  const SavedRun run(saved, layout_);
+  for (size_t i = 0; i < run.count; ++i) check_priority(run.priority(i));
+  restored_ = saved;
+  clears_ = clears;
+}
+
+void Stream::resume() {
+  SavedRun run(restored_, layout_);
+  for (uint64_t step = run.first; step <= run.steps; ++step) {
     const Record record = log_.add_record();
-    for (size_t i = 0; i < (step == steps ? layout_.obs_count : layout_.fields.size()); ++i) {
-      log_.write(i, take_bytes(saved, layout_.fields[i].bytes));
+    for (size_t i = 0; i < (step == run.steps ? layout_.obs_count : layout_.fields.size()); ++i) {
+      log_.write(i, take_bytes(run.values, layout_.fields[i].bytes));
     }
-    if (step == steps) break;
-    racy_copy(record.bytes + layout_.outcome_offset, take_bytes(saved, sizeof(Outcome)), sizeof(Outcome));
-    if (step % windows.period != 0) continue;
-    windows_.push_back({record, step, racy_load<double>(priorities + windows_.size() * sizeof(double))});
-    check_priority(windows_.back().priority);
+    if (step == run.steps) break;
+    racy_copy(record.bytes + layout_.outcome_offset, take_bytes(run.values, sizeof(Outcome)),
+              sizeof(Outcome));
+    if (step % layout_.windows.period == 0) windows_.push_back({record, step, run.priority(windows_.size())});
   }
-  require(saved.empty());
-  run_ = {true, steps, covered, 0, 1, 0};
+  run_ = {true, run.steps, run.covered, 0, 1, 0};
+  std::string().swap(restored_);
 }
 
 }  // namespace replaycore

@@ -29,8 +29,9 @@ class Stream {
 
   // The open run, in the form that docs/checkpoints.md describes; empty if there is none.
   std::string save(uint64_t clears) const;
-  // Within a transaction, on a new stream.
-  void restore(std::string_view saved, const std::function<void(double)>& check_priority);
+  // On a new stream. The run takes no room in the arena until the next begin(), so that a buffer saved at
+  // max_bytes loads without evicting anything.
+  void restore(std::string_view saved, uint64_t clears, const std::function<void(double)>& check_priority);
 
  private:
   struct Window {
@@ -47,6 +48,7 @@ class Stream {
     uint64_t one_step_runs = 0;
   };
 
+  void resume();
   void write_observation(const Byte* const* leaves, size_t row);
   void complete_window(std::vector<NewItem>& completed);
   bool has_windows() const { return run_.first_window < windows_.size(); }
@@ -57,6 +59,7 @@ class Stream {
   std::vector<Window> windows_;
   Run run_;
   uint64_t clears_ = 0;
+  std::string restored_;  // a run from a checkpoint, until it is resumed
   // As of begin():
   Run run_before_;
   size_t windows_before_ = 0;

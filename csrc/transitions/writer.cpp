@@ -214,8 +214,8 @@ void TransitionWriter::restore_run(uint64_t number, std::string_view saved) {
   const std::lock_guard lock(registry_->mutex);
   auto stream = std::make_unique<Stream>(engine_, layout_);
   ++registry_->stream_count;
-  stream->begin(plan(), table_.clears());
-  stream->restore(saved, [&](double priority) { table_.check_priorities("load", {&priority, 1}); });
+  stream->restore(saved, table_.clears(),
+                  [&](double priority) { table_.check_priorities("load", {&priority, 1}); });
   registry_->orphans.emplace(number, std::move(stream));
 }
 
