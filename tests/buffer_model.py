@@ -45,7 +45,9 @@ def contents(buffer):
     order = np.argsort(everything.data["action"].reshape(len(buffer), -1)[:, 0], kind="stable")
 
     def take(nest):
-        return {key: take(part) for key, part in nest.items()} if isinstance(nest, dict) else nest[order]
+        if isinstance(nest, dict):
+            return {key: take(part) for key, part in nest.items()}
+        return tuple(map(take, nest)) if isinstance(nest, tuple) else nest[order]
 
     return rc.ReplaySample(rc.SampleInfo._make(map(take, everything.info)), take(everything.data))
 
@@ -282,7 +284,7 @@ class Driver:
         options |= buffer_options or {}
         self.buffer = rc.ReplayBuffer(max_size, storage=self.kind.storage, seed=seed, **options)
         self.streams, self.endings, self.numbers, self.latest = streams, endings, itertools.count(1), {}
-        self.keys, self.refusals, self.rows_checked = {}, 0, 0
+        self.keys, self.draws, self.refusals, self.rows_checked = {}, [], 0, 0
         self.loses_items = not self.model.remover.is_deterministic or "max_bytes" in options
 
     def run(self, calls, clears=True):
@@ -348,6 +350,7 @@ class Driver:
             self.model.count_draw(items[-1])
             assert info.times_sampled[i] == items[-1].times_sampled
         self._check_rows(info, data, items)
+        self.draws.append((info[1:], data))
 
     def update(self):
         """With keys of items that have gone, and keys that repeat."""

@@ -13,6 +13,10 @@ Array = npt.NDArray[Any]
 _MOST_LISTED_VALUES = 2**27
 
 
+class UnknownDtypeError(ValueError):
+    """A saved dtype belongs to a package that has not been imported."""
+
+
 def as_array(value: Any, where: str) -> Array:
     """Accepts whatever numpy does, and CPU tensors with `__array__` or DLPack."""
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
@@ -130,7 +134,7 @@ def dtype_from_json(saved: Any) -> np.dtype[Any]:
         try:
             return np.dtype(saved)
         except (TypeError, SyntaxError):
-            raise ValueError(
+            raise UnknownDtypeError(
                 f"numpy does not know the dtype {saved!r}; import the package that defines it"
             ) from None
     if "base" in saved:

@@ -2,7 +2,9 @@
 
 import math
 import numbers
+import os
 import reprlib
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,16 +22,30 @@ def real(name: str, value: Any, low: float = -math.inf, high: float = math.inf) 
     """Returns a finite float within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, got {reprlib.repr(value)}")
-    if not (abs(value) <= np.finfo(np.float64).max.item() and low <= float(value) <= high):
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
+    if not (math.isfinite(number) and low <= number <= high):
         bounds = f" and between {low} and {high}" if math.isfinite(low) else ""
-        raise ValueError(f"{name} must be finite{bounds}, got {value}")
-    return float(value)
+        raise ValueError(f"{name} must be finite{bounds}, got {number}")
+    return number
 
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be True or False, got {reprlib.repr(value)}")
     return bool(value)
+
+
+def path(name: str, value: Any) -> Path:
+    """Returns it absolute. An empty string, which would mean the current folder, is more likely a mistake."""
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str):
+        raise TypeError(f"{name} must be a string or a Path, got {reprlib.repr(value)}")
+    if not text:
+        raise ValueError(f"{name} must not be empty")
+    return Path(text).absolute()
 
 
 def seconds(name: str, timeout: Any, usual: float = math.inf) -> float:

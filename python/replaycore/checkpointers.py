@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from pathlib import Path
+
+from replaycore import _checks
 
 __all__ = ["DefaultCheckpointer", "TempDirCheckpointer"]
 
@@ -26,9 +27,11 @@ class DefaultCheckpointer:
             raise ValueError(
                 f"DefaultCheckpointer: group is not supported, got {group!r}; set it on the folder"
             )
-        self.path = str(Path(path).absolute())
+        self.path = str(_checks.path("DefaultCheckpointer: path", path))
         self.fallback_checkpoint_path = (
-            None if fallback_checkpoint_path is None else os.fspath(fallback_checkpoint_path)
+            None
+            if fallback_checkpoint_path is None
+            else str(_checks.path("DefaultCheckpointer: fallback_checkpoint_path", fallback_checkpoint_path))
         )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import replaycore as rc
 from buffer_model import assert_same, contents, stack
+from fuzz import fuzz_arguments
 from replaycore.selectors import Prioritized
 
 Action = collections.namedtuple("Action", "move aim")
@@ -404,3 +405,8 @@ def test_a_closed_buffer_says_so(tmp_path):
     assert "closed" in repr(buffer)
     assert sample.data["reward"].tolist() == pytest.approx([2.9701] * 2)
     assert not (tmp_path / "saved").exists()
+
+
+def test_a_short_run_of_the_fuzzer():
+    outcomes = fuzz_arguments.run(seed=0, cases=3000)
+    assert min(outcomes["worked"], outcomes["refused"]) > 300

@@ -269,6 +269,14 @@ def test_out_is_filled_completely_and_returned(options):
     assert_same(out, filled().sample(16).data)
 
 
+@pytest.mark.parametrize("number", [np.float16, np.float32, np.float64])
+def test_options_may_be_numpy_scalars(number):
+    options = rc.ReplayBuffer(np.int32(4), gamma=number(0.5), n_step=np.uint8(2)).options
+    assert (options["max_size"], options["gamma"], options["n_step"]) == (4, 0.5, 2)
+    with pytest.raises(ValueError, match="must be finite"):
+        rc.UInt8(0, number("inf"))
+
+
 def test_no_rows_add_nothing():
     buffer, none = rc.ReplayBuffer(4), np.zeros(0)
     buffer.extend(np.zeros((0, 3)), none, none, np.zeros((0, 3)), none, none)

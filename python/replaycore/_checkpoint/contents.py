@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replaycore import _core
-from replaycore._arrays import Array
+from replaycore._arrays import Array, UnknownDtypeError
 from replaycore._checkpoint import files, index
 
 _SEGMENT_BYTES = 2**24
@@ -60,10 +60,12 @@ def _previous(target: files.Files) -> "Checkpoint | None":
         previous = Checkpoint(target)
     except index.ForeignFileError:
         raise
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError:
+        previous = None
+    except ValueError:
         return None  # A damaged one is simply replaced.
     if isinstance(target, files.Folder):  # What killed saves left may be filling the disk.
-        target.remove_all_but([segment["name"] for segment in previous.segments])
+        target.remove_all_but([segment["name"] for segment in previous.segments] if previous else [])
     return previous
 
 
@@ -144,6 +146,10 @@ class Checkpoint:
             yield
         except _MALFORMED as error:
             raise self._damaged(f"its manifest makes no sense ({type(error).__name__}: {error})") from None
+        except ValueError as error:
+            if isinstance(error, UnknownDtypeError) or str(error).startswith(self._source.name):
+                raise
+            raise self._damaged(str(error).replace("the checkpoint has", "it has")) from None
 
     def _damaged(self, cause: str) -> ValueError:
         return ValueError(f"{self._source.name} is a damaged checkpoint: {cause}")
@@ -210,5 +216,6 @@ class Checkpoint:
                 counters = table if seed is None else {**table, "seed": seed}
                 loading.load_table(number, tuple(counters[name] for name in _COUNTERS), items)
             loading.finish()
-            for run in self._manifest["runs"]:
+            for run in self._manifest["runs"] if buffer is not None else ():
                 _core.restore_run(buffer, run["stream"], saved.read(run["bytes"]))
+            saved.check_finished()

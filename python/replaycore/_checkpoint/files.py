@@ -13,6 +13,8 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
 
+from replaycore import _checks
+from replaycore._checkpoint.index import ForeignFileError
 from replaycore.errors import DeadlineExceededError
 
 INDEX = "replaycore.index"
@@ -72,7 +74,7 @@ class Folder:
     @classmethod
     @contextlib.contextmanager
     def for_saving(cls, path: str | os.PathLike[str], seconds: float) -> Iterator["Folder"]:
-        folder = Path(path).absolute()
+        folder = _checks.path("save: path", path)
         if folder.exists() and not folder.is_dir():
             raise NotADirectoryError(
                 errno.ENOTDIR, "a checkpoint is a folder, but this is a file", str(folder)
@@ -92,7 +94,7 @@ class Folder:
     @classmethod
     @contextlib.contextmanager
     def for_loading(cls, path: str | os.PathLike[str]) -> Iterator["Folder"]:
-        folder = Path(path).absolute()
+        folder = _checks.path("load: path", path)
         if folder.exists() and not folder.is_dir():
             raise ValueError(f"{folder} is not a replaycore checkpoint, which is a folder")
         with _opened_folder(folder) as descriptor, _locked(descriptor, fcntl.LOCK_SH, float("inf")):
@@ -100,7 +102,7 @@ class Folder:
 
     def open(self, name: str) -> BinaryIO:
         if not stat.S_ISREG((self._path / name).stat().st_mode):  # Opening a pipe would never return.
-            raise ValueError(f"{self._path / name} is not a regular file")
+            raise ForeignFileError(f"{self._path / name} is not a regular file")
         return (self._path / name).open("rb")
 
     def stamp(self, name: str) -> list[int] | None:
@@ -131,10 +133,14 @@ class Folder:
 
     def _write(self, name: str, parts: Iterable[Any]) -> None:
         self._uncommitted.append(name)
-        with (self._path / name).open("xb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
+        try:
+            with (self._path / name).open("xb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            error.filename = str(self._path / name)  # A failed write does not say which disk is full.
+            raise
 
     def _remove(self, names: Iterable[str]) -> None:
         for name in names:

@@ -62,16 +62,18 @@ class Index:
         if self._end < _HEADER.size:
             raise self.damaged("its index is cut short")
         _, version, length = _HEADER.unpack(header)
+        checksum = zlib.crc32(header)
+        for start in range(_HEADER.size, self._end, _READ_BYTES):
+            checksum = zlib.crc32(file.read(min(_READ_BYTES, self._end - start)), checksum)
+        if file.read() != _CHECKSUM.pack(checksum):
+            raise self.damaged("its index is cut short or fails its checksum")
         if version > VERSION:
             raise ForeignFileError(
                 f"{where} has checkpoint format version {version}, "
                 f"and this replaycore reads up to {VERSION}; upgrade it"
             )
-        checksum = zlib.crc32(header)
-        for start in range(_HEADER.size, self._end, _READ_BYTES):
-            checksum = zlib.crc32(file.read(min(_READ_BYTES, self._end - start)), checksum)
-        if file.read() != _CHECKSUM.pack(checksum) or version < 1 or length > _LARGEST_MANIFEST:
-            raise self.damaged("its index is cut short or fails its checksum")
+        if version < 1 or length > _LARGEST_MANIFEST:
+            raise self.damaged("its index has an impossible header")
         file.seek(_HEADER.size)
         self.manifest = json.loads(self.read(length))
 
@@ -79,6 +81,10 @@ class Index:
         if type(size) is not int or not 0 <= size <= self._end - self._file.tell():
             raise self.damaged("its index is shorter than its manifest says")
         return self._file.read(size)
+
+    def check_finished(self) -> None:
+        if self._file.tell() != self._end:
+            raise self.damaged("its index is longer than its manifest says")
 
     def rows(self, dtype: np.dtype[Any], count: int) -> Array:
         return np.frombuffer(self.read(dtype.itemsize * int(count)), dtype)
