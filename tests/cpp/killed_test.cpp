@@ -146,6 +146,8 @@ TEST(killed, samplers_alone_draw_fairly_after_a_writer_died_lowering_a_priority)
     replay.table().mutate({&key, 1}, {&huge, 1});
     killed = kill_at_store(store, [&] { replay.erase(key); });
     if (replay.table().tickets().size() == 300) continue;
+    replay.sample(1);
+    sleep_seconds(0.03);  // long enough for samplers to stop trusting an unsettled tree
     std::set<uint64_t> keys;
     for (const Row& row : replay.sample(64)) keys.insert(row.key);
     CHECK(keys.size() > 32);  // The stale weight would send every draw to its 15 neighbours.

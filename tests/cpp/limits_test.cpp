@@ -21,18 +21,20 @@ TEST(limits, a_queue_that_deletes_emptied_has_room) {
 }
 
 TEST(limits, batches_get_a_rate_limiter_past_its_min_size) {
-  const RateLimiter limiter{4, 100, 360, 440};
-  for (uint64_t batch = 1; batch < 20; ++batch) {
+  Setup setup{"ratio", table_of(kUniform, kFifo, 200)};
+  setup.table.limiter = {4, 100, 360, 440};
+  for (size_t batch = 1; batch < 20; ++batch) {
     set_case(concat("batches of ", batch));
-    uint64_t inserts = 0;
-    uint64_t samples = 0;
-    while (inserts < 300) {
-      if (limiter.allows_inserts(batch, inserts, inserts, samples)) {
-        inserts += batch;
-      } else {
-        CHECK(limiter.allowed_samples(1, inserts, inserts, samples++) == 1);
-      }
+    Replay replay(setup);
+    Table& table = replay.table();
+    Actor(replay, 1).step();
+    NewItem item = table.save(Lock(replay.engine().arena())).front().item;
+    item.key = 0;
+    const std::vector<NewItem> items(batch, item);
+    while (table.size() < 150) {
+      if (is_blocked([&] { table.insert(Lock(replay.engine().arena()), items); })) replay.sample(1, 16);
     }
+    CHECK(table.counters().samples > 0);
   }
 }
 

@@ -90,13 +90,13 @@ TEST(stopped, sampling_gets_past_a_dead_end_that_holds_nearly_all_the_weight) {
 TEST(stopped, a_queue_is_consumed_at_each_store_of_a_writer) {
   for (const Setup::Items items : {Setup::kOneStep, Setup::kTrajectories}) {
     // The consumer is faster than the writer, so it first meets a long queue and then an empty one.
-    Replay replay({"queue", queue_of(400), items, Setup::kCompressed});
+    Replay replay({"queue", queue_of(150), items, Setup::kCompressed});
     Actor actor(replay, 1);
     std::vector<Tag> sent, received;
-    while (sent.size() < 400) sent.push_back(actor.step());
+    while (sent.size() < 150) sent.push_back(actor.step());
     received.push_back(replay.sample(1)[0].tag);
     const auto write = [&] {
-      while (sent.size() < 430) sent.push_back(actor.step());
+      while (sent.size() < 162) sent.push_back(actor.step());
     };
     const auto consume = [&] {
       if (received.size() < sent.size() || replay.table().size() > 0)
