@@ -1,0 +1,206 @@
+"""`replaycore clone` and the demo's cloning part."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+from replaycore import bc
+from replaycore._cli import _demo_cloning, main
+
+DATA = Path(__file__).parents[3] / "shared/data"
+
+
+def write(path, obs, action, length=20, reward=1.0):
+    """Writes episodes of `length` steps. Each of `obs` and `action` is an array, or a dict of them."""
+    columns = {}
+    for role, value in (("obs", obs), ("action", action)):
+        columns |= {f"{role}/{k}": v for k, v in value.items()} if isinstance(value, dict) else {role: value}
+    count = len(next(iter(columns.values())))
+    ends = np.arange(count) % length == length - 1
+    np.savez(path, **columns, reward=np.full(count, reward), terminated=ends)
+    return path
+
+
+def normal(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+def score(output):
+    return float(re.search(r"episodes: (-?[\d.]+)", output)[1])
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def clone(out, capsys, monkeypatch):
+    """Runs the command, without the slow plot unless asked."""
+
+    def run(*arguments, status=0, plot=False):
+        with monkeypatch.context() as patch:
+            if not plot:
+                patch.setitem(sys.modules, "matplotlib", None)
+            try:
+                found = main(["clone", "--out", str(out), *map(str, arguments)])
+            except SystemExit as stop:
+                found = stop.code
+        captured = capsys.readouterr()
+        assert found == status, captured.err
+        return captured
+
+    return run
+
+
+def greedy(out, obs):
+    return bc.load_policy(out / "saved_policy").action(obs).action
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id", "mark", "own"),
+    [
+        ("rllib/cartpole/large.json", "CartPole-v1", 475, "197.0"),
+        ("stable-baselines/expert_pendulum.npz", "Pendulum-v1", -200, "-149.9"),
+    ],
+)
+def test_default_options_clone_public_data(name, env_id, mark, own, clone):
+    if not (DATA / name).exists():
+        pytest.skip(f"the public data set {name} is not here")
+    output, errors = clone(DATA / name, "--eval", env_id)
+    assert "over 30 episodes" in output
+    assert score(output) >= mark
+    assert output.endswith(f"the data's own: {own}\n")
+    assert not errors
+
+
+def test_a_generated_expert_is_cloned_saved_plotted_and_played(clone, out, tmp_path):
+    pytest.importorskip("matplotlib")
+    obs = normal(2000, 4) * [0.5, 0.5, 0.05, 0.5]
+    action = (obs @ [0.05, 0.2, 2, 0.5] > 0).astype(int)[:, None]  # [N, 1], as Stable-Baselines has it
+    path = write(tmp_path / "expert.npz", obs, action)
+    output, _ = clone(path, "--eval", "CartPole-v1", "--steps", 400, "--episodes", 2, plot=True)
+    assert "2,000 steps in 100 episodes (10 held out), mean return 20.0" in output
+    assert score(output) >= 475
+    assert (out / "learning_curve.png").read_bytes().startswith(b"\x89PNG")
+    explored = bc.load_policy(out / "saved_collect_policy", seed=0).action(obs).action
+    assert 0.02 < np.mean(explored != greedy(out, obs)) < 0.08
+
+
+def test_validation_holds_out_whole_episodes_and_the_best_weights_are_kept(clone, out, tmp_path):
+    """Each episode repeats one observation and an arbitrary action, so only a leak could predict it."""
+    obs, action = np.repeat(normal(40, 8), 20, axis=0), np.repeat(np.arange(40) % 4, 20)
+    output, _ = clone(write(tmp_path / "a.npz", obs, action), "--steps", 200, "--validation", 0.5)
+    records = [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+    assert records[-1]["loss"] < 0.1
+    assert records[-1]["validation_loss"] > np.log(4)
+    best = min(records, key=lambda record: record["validation_loss"])
+    assert f"step {best['step']} of 200: validation loss {best['validation_loss']:.4g}" in output
+    assert np.mean(greedy(out, obs) == action) < 0.9
+
+
+@pytest.mark.parametrize(("shares", "expected"), [((), 0.75), (("--shares", 4, 1), 0.2)])
+def test_shares_weigh_the_sources(shares, expected, clone, out, tmp_path):
+    """With nothing to observe, squared error is least at the mean of the mixed actions."""
+    zeros = write(tmp_path / "zeros.npz", np.zeros((100, 1), np.float32), np.zeros(100, np.float32))
+    ones = write(tmp_path / "ones.npz", np.zeros((300, 1)), np.ones(300))
+    clone(zeros, ones, *shares, "--steps", 200, "--learning-rate", 0.01, "--validation", 0)
+    assert greedy(out, np.zeros((1, 1)))[0] == pytest.approx(expected, abs=0.02)
+
+
+def test_nested_specs_are_inferred(clone, out, tmp_path):
+    obs = {"x": normal(400, 2), "cell": np.arange(400) % 3 + 5}
+    action = {"push": np.tanh(obs["x"]), "keys": np.stack([obs["cell"] - 7, obs["x"][:, 0] > 0], axis=1)}
+    clone(write(tmp_path / "a.npz", obs, action), "--steps", 300)
+    chosen = greedy(out, obs)
+    assert np.mean(chosen["keys"] == action["keys"]) > 0.97
+    assert np.abs(chosen["push"] - action["push"]).mean() < 0.1
+
+
+def test_a_gru_learns_to_repeat_the_first_observation(clone, out, tmp_path):
+    cues, obs = np.arange(60) % 2, np.zeros((60, 5, 1))
+    obs[:, 0, 0] = 2 * cues - 1
+    path = write(tmp_path / "a.npz", obs.reshape(-1, 1), np.repeat(cues, 5), length=5)
+    clone(path, "--network", "gru", "--hidden", 8, "--sequence-length", 6, "--steps", 120)
+    assert (bc.load_policy(out / "saved_policy").unroll(obs).action == cues[:, None]).all()
+
+
+def test_a_second_run_starts_afresh_and_repeats_the_first(clone, out, tmp_path):
+    path, runs = write(tmp_path / "a.npz", normal(100, 3), normal(100, 2)), []
+    for _ in range(2):
+        output, _ = clone(path, "--steps", 5, "--gaussian")
+        runs.append((output, (out / "saved_policy/weights.npz").read_bytes()))
+    assert runs[0] == runs[1]
+    assert len((out / "metrics.jsonl").read_text().splitlines()) == 5
+    assert "replaycore[plot]" in output
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "warning", "learnt"),
+    [
+        ((-1.5, 1.5), (), None, (-1.5, 1.5)),
+        ((-1.5, 1.5), ("--rescale-actions",), None, (-1.5, 1.5)),
+        ((-0.5, 0.5), (), "If it was recorded on a scale of -1 to 1", (-0.5, 0.5)),
+        ((-0.5, 0.5), ("--rescale-actions",), "rescaled from -1 to 1", (-1, 1)),
+        ((1, 7), (), "50.0% of the values are clipped", (1, 2)),
+        ((1, 7), ("--rescale-actions",), "rescaled from 1 to 7", (-2, 2)),
+        ((1, 7), ("--rescale-actions", -8, 8), None, (0.25, 1.75)),
+    ],
+)
+def test_actions_on_another_scale(stored, options, warning, learnt, clone, out, tmp_path):
+    obs = np.tile(np.eye(3)[:2], (50, 1))
+    path = write(tmp_path / "a.npz", obs, np.tile(np.float32(stored), 50)[:, None])
+    _, errors = clone(path, "--eval", "Pendulum-v1", "--episodes", 1, "--steps", 120, *options)
+    assert warning in errors if warning else not errors
+    np.testing.assert_allclose(greedy(out, obs[:2]).ravel(), learnt, atol=0.05)
+
+
+def test_an_environment_that_never_ends_is_cut_short(clone, tmp_path, monkeypatch):
+    class Endless(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return 0, {}
+
+        def step(self, action):
+            return 0, 1.0, False, False, {}
+
+    spec = gymnasium.envs.registration.EnvSpec("Endless-v0", Endless)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    path = write(tmp_path / "a.npz", np.zeros(40, int), np.zeros(40, int))
+    assert score(clone(path, "--eval", spec.id, "--steps", 1, "--episodes", 1).out) == 10_000
+
+
+@pytest.mark.parametrize(
+    ("obs", "action", "options", "message"),
+    [
+        (0.0, 0, ("--shares", 1, 2), "one number for each of 1 sources"),
+        (0.0, 0, ("--steps", 0), "must be a positive integer"),
+        (0.0, 0, ("--rescale-actions",), "needs --eval"),
+        (0.0, 0, ("--sequence-length", 4), "needs --network gru"),
+        (0.0, 0, ("--gaussian",), "continuous actions"),
+        (0.0, 0, ("--eval", "Nowhere-v0"), "Nowhere"),
+        (0.0, 0, ("--eval", "Pendulum-v1"), r"obs has shape \(4,\), but .* \(3,\)"),
+        (0.0, 0, ("--eval", "CartPole-v1", "--rescale-actions"), "are discrete"),
+        (0.0, 2, ("--eval", "CartPole-v1"), "the environment takes 0 to 1"),
+        (0.0, 0.5, ("--eval", "CartPole-v1"), "holds 0.5"),
+        (np.nan, 0, (), "obs holds NaN"),
+        (0.0, np.inf, (), "action holds NaN or infinity"),
+        (0.0, "left", (), "action"),
+    ],
+)
+def test_a_failure_is_one_line_and_writes_nothing(obs, action, options, message, clone, out, tmp_path):
+    path = write(tmp_path / "a.npz", np.full((40, 4), obs), np.full(40, action))
+    _, errors = clone(path, *options, status=2 if "--steps" in options else 1)
+    assert re.fullmatch(f"replaycore clone: .*{message}.*\n", errors)
+    assert not out.exists()
+
+
+def test_the_demo_clones_its_expert(capsys):
+    _demo_cloning.run()
+    assert score(capsys.readouterr().out) >= 475
