@@ -1,0 +1,46 @@
+import os
+import secrets
+import tempfile
+
+import pytest
+import replaycore as rc
+
+from tests.ray.isolated import MARK
+from tests.tables.support import standard_tables
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cluster():
+    if MARK not in os.environ:
+        pytest.skip("run these with: python tests/ray/isolated.py pytest tests/ray")
+    import ray
+    from ray.cluster_utils import Cluster
+
+    # pytest's own folders are too long for a socket's path.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
+        os.environ.update(RAY_TMPDIR=folder, HOME=folder)  # Ray keeps its cluster's token under HOME.
+        node = {"num_cpus": 1, "object_store_memory": 200 << 20, "node_ip_address": "127.0.0.1"}
+        nodes = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
+        try:
+            nodes.add_node(**node, resources={"second": 100})
+            ray.init(address=nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+            yield nodes
+        finally:
+            ray.shutdown()
+            nodes.shutdown()
+
+
+@pytest.fixture(scope="session")
+def hosted_server(cluster):
+    name = secrets.token_hex(4)
+    with rc.Server(standard_tables(), ray_actor=name, ray_options={"resources": {"second": 1}}) as server:
+        yield server
+
+
+@pytest.fixture
+def client(hosted_server):
+    """A client of the standard tables, all empty, in an actor on the other node."""
+    client = rc.Client(hosted_server.localhost_client().server_address)
+    for table in standard_tables():
+        client.reset(table.name)
+    return client
