@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import threadpoolctl
 from bc.support import OUTER, batch, make_agent, snapshot
 from replaycore import bc
 
@@ -130,6 +131,20 @@ def test_tensorboard_reads_the_same_values_and_forgets_an_abandoned_run(tmp_path
     events = reader.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     assert [(e.step, e.value) for e in events.Scalars("run")] == [(1, 1), (2, 1), (3, 3), (4, 3)]
     assert [e.value for e in events.Scalars("loss")] == pytest.approx([r["loss"] for r in records(tmp_path)])
+
+
+@pytest.mark.parametrize(("width", "expected"), [(8, 1), (400, 2)])
+def test_only_a_small_network_is_held_to_one_thread_and_only_while_it_trains(width, expected, tmp_path):
+    def threads():
+        return max(pool["num_threads"] for pool in blas.info())
+
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+    if not blas.info():
+        pytest.skip("this BLAS has no control of its threads")
+    agent = make_agent(network=bc.MLP((width, width)))
+    with blas.limit(limits=2):
+        trainer_for(tmp_path, agent).train(batches(agent), {"threads": threads}, 1)
+        assert (records(tmp_path)[0]["threads"], threads()) == (expected, 2)
 
 
 def test_the_progress_bar_shows_on_request_and_not_in_a_pipe(tmp_path, capsys):

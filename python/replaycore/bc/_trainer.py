@@ -15,6 +15,9 @@ from replaycore.bc._agent import Agent, LossInfo
 from replaycore.bc._checks import integer
 from replaycore.bc._metrics import MetricsLog, monitored, require_tensorboard, scalar
 
+# A smaller network gains little from BLAS's threads, which slow it many times over if the cores are busy.
+_THREADED_PARAMETERS = 100_000
+
 
 class Trainer:
     """Trains an agent, with logs and a checkpoint in `root_dir`. A checkpoint found there is restored.
@@ -73,7 +76,9 @@ class Trainer:
                 or dicts of these. It is read again for each record.
             num_iterations: The number of gradient steps.
         """
-        from tqdm.auto import tqdm  # Not at the top, so that loading a policy needs numpy alone.
+        # Not at the top, so that loading a policy does not need them.
+        from threadpoolctl import threadpool_limits
+        from tqdm.auto import tqdm
 
         num_iterations = integer(num_iterations, "train: num_iterations", 0)
         monitor_dict = {} if monitor_dict is None else monitor_dict
@@ -82,7 +87,10 @@ class Trainer:
         self._log.continue_from(start)
         hidden = None if self._progress is None else not self._progress
         try:
-            with tqdm(initial=start, total=start + num_iterations, unit="step", disable=hidden) as bar:
+            with (
+                threadpool_limits(1 if self._agent._model.flat.size < _THREADED_PARAMETERS else None, "blas"),
+                tqdm(initial=start, total=start + num_iterations, unit="step", disable=hidden) as bar,
+            ):
                 clock = time.perf_counter()
                 for batch in itertools.islice(iterator, num_iterations):
                     info = self._agent.train(batch)
