@@ -39,10 +39,10 @@ class SampleInfo(NamedTuple):
             return _core.importance_weights(
                 self.probability, self.table_size, beta, normalize, min_probability
             )
-        except TypeError:  # Its message would not say which argument is at fault.
+        except (TypeError, OverflowError):  # Its message would not say which argument is at fault.
             _checks.real("weights: beta", beta)
             _checks.real("weights: min_probability", 1 if min_probability is None else min_probability)
-            raise
+            raise TypeError("weights: probability and table_size must be numbers, as in a sample") from None
 
 
 class ReplaySample(NamedTuple):

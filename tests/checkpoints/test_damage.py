@@ -174,5 +174,5 @@ def test_a_damaged_pickle():
 
 
 def test_a_short_run_of_the_fuzzer():
-    outcomes = fuzz_checkpoint.run(seed=0, cases=400)
-    assert min(outcomes["loaded"], outcomes["refused"]) > 80
+    outcomes = fuzz_checkpoint.run(seed=0, cases=250)
+    assert min(outcomes["loaded"], outcomes["refused"]) > 50

@@ -99,6 +99,11 @@ def _damage_json(rng, root):
         node[key] = json.loads(json.dumps(rng.choice(_JSON)))
 
 
+def _replace(path, data):
+    path.unlink()  # Overwriting makes some file systems flush.
+    path.write_bytes(data)
+
+
 def _write_case(rng, original, folder):
     manifest, rows, segments = json.loads(original[0]), original[1], list(original[2])
     layers = rng.choices(["steps", "rows", "texts", "manifest"], [4, 4, 2, 1], k=rng.choice([1, 1, 2]))
@@ -114,10 +119,10 @@ def _write_case(rng, original, folder):
         manifest["texts"][number] = json.dumps(described)
     for segment, data in zip(manifest["segments"], segments, strict=True):
         segment["crc32"] = zlib.crc32(data)
-        (folder / segment["name"]).write_bytes(data)
+        _replace(folder / segment["name"], data)
     if "manifest" in layers:
         _damage_json(rng, manifest)
-    (folder / INDEX).write_bytes(join_index(manifest, rows))
+    _replace(folder / INDEX, join_index(manifest, rows))
 
 
 def _refusals():

@@ -204,6 +204,8 @@ class Checkpoint:
                 )
             loading = _core.Loading(engine, buffer, saved.read(self.chunks.nbytes))
             saved.read(self.locations.nbytes)
+            for number, table in zip(tables, self._manifest["tables"], strict=True):
+                loading.reserve_table(number, table["extent"], table["items"])
             order = np.argsort(self.locations["segment"], kind="stable")
             bounds = np.searchsorted(self.locations["segment"][order], np.arange(len(self.segments) + 1))
             for segment, start, end in zip(self.segments, bounds, bounds[1:], strict=False):
