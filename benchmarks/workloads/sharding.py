@@ -27,6 +27,7 @@ def _own_ray():
         os.environ.update(
             HOME=folder, RAY_TMPDIR=folder, RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"
         )
+        os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
         import ray
 
         ray.init("local", num_cpus=1, include_dashboard=False, object_store_memory=500 << 20)

@@ -187,6 +187,15 @@ def test_the_handle_passes_to_tasks_and_is_found_by_name(buffer):
     assert len(buffer) == 70
 
 
+def test_one_extend_of_many_episodes_fills_every_shard(buffer):
+    buffer.clear()
+    buffer.extend(
+        *map(np.concatenate, zip(*(episode(first, 10) for first in range(0, 3000, 10)), strict=True))
+    )
+    buffer.flush()
+    assert in_order(everything(buffer)).data["action"].tolist() == list(range(3000))
+
+
 def test_steps_arrive_without_a_flush(buffer):
     buffer.add(7, 7, 0.0, 8, True, False)
     eventually(lambda: len(buffer) == 61)

@@ -97,9 +97,9 @@ class ShardedReplayBuffer:
         stream: int = 0,
         timeout: float | None = None,
     ) -> None:
-        """Adds consecutive steps of one stream, all to one shard."""
+        """Adds consecutive steps of one stream."""
         step = (obs, action, reward, next_obs, terminated, truncated)
-        self._open()._writer.write("extend", step, priority, extras, stream, seconds("extend", timeout))
+        self._open()._writer.extend(step, priority, extras, stream, seconds("extend", timeout))
 
     def add_batch(
         self,

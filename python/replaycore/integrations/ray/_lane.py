@@ -1,4 +1,4 @@
-"""The steps and priority updates on their way from one handle to one shard.
+"""The steps, or the priority updates, on their way from one handle to one shard.
 
 Steps wait in a small local ReplayBuffer, which checks them as any buffer would and stores each frame once.
 A thread sends what has gathered, with one message in flight.
@@ -32,8 +32,21 @@ STEP_DELAY_SECONDS = 0.25
 UPDATE_DELAY_SECONDS = 0.02
 _MESSAGE_STEPS = 4096
 _MESSAGE_BYTES = 8 << 20  # of observations as they are sampled, which the shard unpacks at once
+_MOST_STAGED = 2**24
 _MOST_UPDATES = 256
 _IDLE_SECONDS = 2.0
+
+
+def new_staging(config: Config, signature: Any) -> rc.ReplayBuffer:
+    """A buffer that gives back its steps once each, in order."""
+    return rc.ReplayBuffer(
+        _MOST_STAGED,
+        sampler=rc.selectors.Fifo(),
+        rate_limiter=rc.rate_limiters.Queue(_MOST_STAGED),
+        max_times_sampled=1,
+        storage=config.options["storage"],
+        signature=signature,
+    )
 
 
 @functools.total_ordering
@@ -89,15 +102,7 @@ class Lane:
         self._failure: Exception | None = None
 
     def prepare(self, signature: dict[str, Any], step_bytes: int) -> None:
-        size, limits = 2**24, self._config.limits
-        self.staging = rc.ReplayBuffer(
-            size,
-            sampler=rc.selectors.Fifo(),
-            rate_limiter=rc.rate_limiters.Queue(size),
-            max_times_sampled=1,
-            storage=self._config.options["storage"],
-            signature=signature,
-        )
+        self.staging, limits = new_staging(self._config, signature), self._config.limits
         # A message passes the rate limiter whole, so it should be small beside the limiter's range.
         allowance = (limits.max_diff - limits.min_diff) / limits.samples_per_insert / 4
         self._most_steps = int(max(min(_MESSAGE_STEPS, _MESSAGE_BYTES / max(step_bytes, 1), allowance), 1))

@@ -11,6 +11,7 @@ import optree
 import replaycore as rc
 
 KEY_BITS = 54  # A shard's number goes above these, as a mix's tag does.
+STEP_FIELDS = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 KEY, PROBABILITY, TABLE_SIZE = range(3)  # Columns begin with SampleInfo's fields.
 
 

@@ -17,9 +17,8 @@ import ray
 
 import replaycore as rc
 from replaycore.integrations.ray import _registry
-from replaycore.integrations.ray._rows import KEY, KEY_BITS, RowQueue, Rows
+from replaycore.integrations.ray._rows import KEY, KEY_BITS, STEP_FIELDS, RowQueue, Rows
 
-_STEP = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
 _KEY_MASK = np.uint64(2**KEY_BITS - 1)
 _IDLE_SECONDS = 600  # after which a writer counts as gone; far longer than it would retry
 _MOST_PASSES = 64
@@ -204,7 +203,7 @@ class Shard:
         rows = slice(run[0], run[-1] + 1) if run[-1] - run[0] + 1 == len(run) else run
         data = optree.tree_map(lambda column: column[rows], steps.data)
         self._buffer.extend(
-            *(data[name] for name in _STEP),
+            *(data[name] for name in STEP_FIELDS),
             priority=steps.info.priority[rows] if message.has_priority[run[0]] else None,
             extras=data.get("extras"),
             stream=writer.streams[stream],

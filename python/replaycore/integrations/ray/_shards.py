@@ -69,9 +69,8 @@ class Shards:
         replies = [call.reply for call in calls.values()]
         allowed = deadline.left(LEAST_WAIT_SECONDS)
         silence = max(call.sent for call in calls.values()) + SILENCE_SECONDS - time.monotonic()
-        _, late = ray.wait(
-            replies, num_returns=len(replies), timeout=max(min(allowed, silence), POLL_SECONDS)
-        )
+        patience = max(min(allowed, silence), POLL_SECONDS)
+        _, late = ray.wait(replies, num_returns=len(replies), timeout=patience, fetch_local=False)
         if late and allowed < silence:
             raise deadline.expired(
                 f"shards {[i for i, call in calls.items() if call.reply in late]} to answer"

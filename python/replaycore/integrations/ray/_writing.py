@@ -12,8 +12,8 @@ import optree
 import replaycore as rc
 from replaycore.integrations.ray import _registry
 from replaycore.integrations.ray._config import Config, integer
-from replaycore.integrations.ray._lane import Applied, Lane
-from replaycore.integrations.ray._rows import KEY_BITS
+from replaycore.integrations.ray._lane import Applied, Lane, new_staging
+from replaycore.integrations.ray._rows import KEY_BITS, STEP_FIELDS, Rows
 from replaycore.integrations.ray._shards import Deadline, Shards
 
 _STREAM_BITS = 32
@@ -34,7 +34,8 @@ class Writer:
 
     def __init__(self, shards: Shards, config: Config) -> None:
         self._shards, self._config = shards, config
-        self._lanes: dict[int, Lane] = {}
+        # Updates have lanes of their own, or a learner would queue behind steps that wait for its sampling.
+        self._lanes: dict[tuple[int, bool], Lane] = {}
         self._thread = _Thread()
         self._turns = itertools.count(secrets.randbelow(config.num_shards))
         self._signature: Any = None
@@ -65,6 +66,25 @@ class Writer:
         if (step[4] or step[5]) if operation == "add" else count and (step[4][-1] or step[5][-1]):
             del thread.homes[stream]
 
+    def extend(self, step: tuple[Any, ...], priority: Any, extras: Any, stream: Any, seconds: float) -> None:
+        """Divides several episodes among the shards, since together they may be more than one can hold."""
+        if self._config.num_shards == 1 or not _spans_episodes(step):
+            return self.write("extend", step, priority, extras, stream, seconds)
+        self._check("extend", step, priority=priority, extras=extras)
+        staging = new_staging(self._config, self._signature)
+        staging.extend(*step, priority=priority, extras=extras)
+        rows = Rows.of(whole := staging.sample(len(staging)))
+        ends = np.append(np.flatnonzero(whole.data["terminated"] | whole.data["truncated"]) + 1, rows.size)
+        even = np.linspace(0, rows.size, self._config.num_shards + 1)[1:]
+        for start, stop in itertools.pairwise([0, *np.unique(ends[np.searchsorted(ends, even)]).tolist()]):
+            info, data = rows.cut(start, stop).sample()
+            part, priorities = (
+                tuple(data[name] for name in STEP_FIELDS),
+                None if priority is None else info.priority,
+            )
+            self.write("extend", part, priorities, data.get("extras"), stream, seconds)
+            seconds = math.inf  # A timeout must not leave half of the call stored.
+
     def add_batch(self, step: tuple[Any, ...], priority: Any, extras: Any, mask: Any, seconds: float) -> None:
         self._check("add_batch", step, priority=priority, extras=extras, mask=mask)
         thread, count = self._thread, len(step[2])
@@ -87,7 +107,7 @@ class Writer:
         thread = self._thread
         only = None if stream is None else integer("end_episode: stream", stream, 0, 2**_STREAM_BITS - 1)
         for each in [each for each in thread.homes if only in (None, each)]:
-            lane = self._lane(thread.homes.pop(each))
+            lane = self._lane(thread.homes.pop(each), for_steps=True)
             with lane.changed:
                 lane.note_episode_end(thread.first_stream + each)
 
@@ -147,8 +167,8 @@ class Writer:
         return homes
 
     def _lane(self, shard: int, for_steps: bool = False) -> Lane:
-        lane = self._lanes.get(shard) or self._lanes.setdefault(
-            shard, Lane(self._shards, shard, self._config)
+        lane = self._lanes.get((shard, for_steps)) or self._lanes.setdefault(
+            (shard, for_steps), Lane(self._shards, shard, self._config)
         )
         if for_steps and lane.staging is None:
             specs: list[Any] = optree.tree_leaves(self._signature)
@@ -163,3 +183,10 @@ class Writer:
         for lane in lanes.values():
             with lane.changed:
                 lane.make_room(deadline.operation, deadline.seconds)
+
+
+def _spans_episodes(step: tuple[Any, ...]) -> bool:
+    try:
+        return bool(np.logical_or(np.asarray(step[4]), np.asarray(step[5]))[:-1].any())
+    except (TypeError, ValueError, IndexError):
+        return False  # The buffer will say what is wrong.
