@@ -254,7 +254,9 @@ def test_it_is_a_source_for_a_mix_and_a_trainer(buffer, tmp_path):
         info, data = everything(source)
         assert np.array_equal(info.priority, 1.0 + data["action"])
 
-    agent = bc.Agent(rc.Spec((), np.int64), rc.Spec((), np.int64, 0, 59), network=bc.MLP((8,)), seed=0)
+    agent = bc.Agent(
+        rc.Spec((), np.int64), rc.Spec((), np.int64, 0, 59), network=bc.MLP((8,)), optimizer=bc.Adam(), seed=0
+    )
     assert np.isfinite(bc.Trainer(tmp_path, agent).train(buffer, num_iterations=3).loss)
 
 
