@@ -50,6 +50,8 @@ class MixedInput:
     first buffer. Where a method takes `timeout`, in seconds, the default is each source's own.
     """
 
+    _process: int
+
     def __init__(
         self,
         dist: Mapping[Any, float],
@@ -158,7 +160,7 @@ class MixedInput:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._process: int = os.getpid()
+        self._process = os.getpid()
         self._schedule = _core.MixSchedule(len(self._keys))
         self._layout: _Layout | None = None
         self._final_mixer: _core.Mixer | None = None  # once every source's fields are known
