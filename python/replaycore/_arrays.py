@@ -100,7 +100,7 @@ def as_keys(keys: Any, where: str) -> npt.NDArray[np.uint64]:
             f"{where} must be uint64, got {array.dtype}, which has lost some of their bits. "
             "JAX narrows uint64 silently, so keep keys as numpy arrays"
         )
-    return np.require(array.astype(np.uint64, copy=False), requirements="CA")
+    return np.require(array.astype(np.uint64, copy=False), requirements=["C", "A"])
 
 
 def as_updates(
@@ -114,7 +114,7 @@ def as_updates(
         priorities = np.full(keys.shape, priorities)
     if priorities.squeeze().shape != keys.squeeze().shape:
         raise ValueError(f"{where} must have the shape of the keys, {keys.shape}, got {priorities.shape}")
-    return keys.ravel(), np.require(priorities.ravel(), requirements="CA")
+    return keys.ravel(), np.require(priorities.ravel(), requirements=["C", "A"])
 
 
 def dtype_to_json(dtype: np.dtype[Any]) -> Any:

@@ -52,6 +52,10 @@ class ReplayBuffer:
     A `timeout` is in seconds. By default a shared buffer waits for ever, and any other not at all.
     """
 
+    _engine: _core.Engine
+    _native: _core.Buffer | None
+    _add: Callable[..., None] | None
+
     def __init__(
         self,
         max_size: int,
@@ -311,8 +315,7 @@ class ReplayBuffer:
         self._config, self._engine, self._name = config, engine, name
         # These wait for the fields. Of threads that race to fill them, the first in `_defined` wins.
         self._defined: list[tuple[_core.Buffer, _step_schema.StepSchema]] = []
-        self._native: _core.Buffer | None = None
-        self._add: Callable[..., None] | None = None
+        self._native = self._add = None
 
     def _schema(self, signature: dict[str, Any]) -> _step_schema.StepSchema:
         return _step_schema.StepSchema(signature, self._config.storage, self._config.windows)

@@ -83,4 +83,4 @@ class Leaf:
             array = _arrays.cast(array, self.dtype, where)
         elif array.dtype != self.dtype:
             raise ValueError(f"{where} must be {self.dtype}, as its first value was, got {array.dtype}")
-        return np.require(array, requirements="CAE")
+        return np.require(array, requirements=["C", "A"])

@@ -176,6 +176,7 @@ def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
         if not (
             isinstance(found, type) and issubclass(found, tuple) and getattr(found, "_fields", None) == fields
         ):
-            found = collections.namedtuple(name.rpartition(".")[2], fields, rename=True)  # type: ignore[misc]
+            make_class: Any = collections.namedtuple  # Type checkers allow it only literal arguments.
+            found = make_class(name.rpartition(".")[2], fields, rename=True)
         _named_tuples[identity] = found
     return _named_tuples[identity]
