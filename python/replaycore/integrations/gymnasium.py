@@ -131,7 +131,7 @@ class _SingleRecorder(Recorder, gym.Wrapper[Any, Any, Any, Any]):
             self.env.close()
 
 
-class _VectorRecorder(Recorder, gym.vector.VectorWrapper):  # type: ignore[type-arg]
+class _VectorRecorder(Recorder, gym.vector.VectorWrapper):
     _have_ended: Any = None
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
@@ -228,7 +228,7 @@ def _no_rows(space: Any, where: str) -> Any:
             f"Recorder: {where} has {space}, but only Box, Discrete, MultiDiscrete, MultiBinary, Dict and "
             "Tuple can be stored. Encode it as arrays of a fixed size with a wrapper"
         )
-    return np.zeros((0, *space.shape), space.dtype)
+    return np.zeros((0, *(space.shape or ())), space.dtype)
 
 
 def _copy(space: Any, value: Any) -> Any:

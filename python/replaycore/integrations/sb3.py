@@ -164,7 +164,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
                 storage[number] = rc.UInt8(stack_axis=axis)
             specs[number] = rc.Spec(shapes[number], space.dtype)
         action = rc.Spec((self.action_dim,), np.dtype(self._maybe_cast_dtype(self.action_space.dtype)))
-        options = self._buffer.options | {"storage": {"obs": storage}}
+        options: dict[str, Any] = self._buffer.options | {"storage": {"obs": storage}}
         self._buffer = rc.ReplayBuffer(**options, signature={"obs": specs, "action": action})
         self._stored_shapes = shapes
 
