@@ -28,7 +28,7 @@ from replaycore.integrations.ray._shards import (
     Shards,
 )
 
-STEP_DELAY_SECONDS = 0.25
+STEP_DELAY_SECONDS = 1.0  # A message costs a shard as much as hundreds of steps.
 UPDATE_DELAY_SECONDS = 0.02
 _MESSAGE_STEPS = 4096
 _MESSAGE_BYTES = 8 << 20  # of observations as they are sampled, which the shard unpacks at once
