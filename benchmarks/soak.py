@@ -141,7 +141,7 @@ class _Child:
             raise SoakError(f"a child that counts {self.label} ended with status {self._process.exitcode}")
 
     def is_working(self):
-        """Whether it has made progress since the last look. Only then may it be killed, or hangs would hide."""
+        """Whether it has made progress since the last look. Killing any other child could hide a hang."""
         if not self._process.is_alive():
             self.kill()
         previous, self._seen = self._seen, self.done.value
