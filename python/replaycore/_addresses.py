@@ -1,7 +1,7 @@
 """Finding another process's shared memory.
 
-An arena is a memfd, which the kernel frees with its last user but which has no path of its own. It is found by
-its name among the descriptors in /proc, where only processes of the same user can look.
+An arena is a memfd, which the kernel frees with its last user but which has no path of its own. It is found
+by its name among the descriptors in /proc, where only processes of the same user can look.
 """
 
 import contextlib

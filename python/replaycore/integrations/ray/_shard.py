@@ -86,9 +86,9 @@ class Shard:
         except Exception as error:
             result = error
         engine: Any = buffer._engine
-        mass, counts = engine.mass(0), engine.counts(0)
+        mass, (inserts, samples) = engine.mass(0), engine.counts(0)
         return Status(
-            self._life, len(buffer), mass, *counts, (self._priority_resets, buffer.default_priority)
+            self._life, len(buffer), mass, inserts, samples, (self._priority_resets, buffer.default_priority)
         ), result
 
     @staticmethod
