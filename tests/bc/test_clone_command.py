@@ -112,6 +112,13 @@ def test_shares_weigh_the_sources(shares, expected, clone, out, tmp_path):
     assert greedy(out, np.zeros((1, 1)))[0] == pytest.approx(expected, abs=0.02)
 
 
+def test_tiny_and_huge_features_are_both_learnt(clone, out, tmp_path):
+    signal = normal(1000, 2)
+    obs, action = signal * [1e-6, 1e6] + [0, 1e7], (signal.sum(axis=1) > 0).astype(int)
+    clone(write(tmp_path / "a.npz", obs, action), "--steps", 600)
+    assert np.mean(greedy(out, obs) == action) > 0.95
+
+
 def test_nested_specs_are_inferred(clone, out, tmp_path):
     obs = {"x": normal(400, 2), "cell": np.arange(400) % 3 + 5}
     action = {"push": np.tanh(obs["x"]), "keys": np.stack([obs["cell"] - 7, obs["x"][:, 0] > 0], axis=1)}

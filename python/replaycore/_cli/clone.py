@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> None:
         probe_size = max(1, probe_steps // (args.sequence_length or 1))
         mix = _mix(training, shares, args, rng, stack)
         probe = mix.sample(probe_size).data
-        agent.fit_normalizer(probe["obs"], mask=probe.get("mask"))
+        _normalize(agent, probe)
         validation = _mix(held_out, shares, args, rng, stack).sample(probe_size) if any(held_out) else None
         curve = _train(agent, mix, probe, validation, args)
 
@@ -175,13 +175,22 @@ def _agent(obs: Layout, action: Layout, args: argparse.Namespace) -> bc.Agent:
     )
 
 
+def _normalize(agent: bc.Agent, probe: Any) -> None:
+    """Standardises only features of an awkward scale. The others clone more reliably as they are."""
+    agent.fit_normalizer(probe["obs"], mask=probe.get("mask"))
+    mean, scale = agent.variables["normalizer/mean"], agent.variables["normalizer/scale"]
+    deviation = 1 / scale
+    ordinary = (deviation > 0.02) & (deviation < 3) & (np.abs(mean) < 3 * deviation)
+    mean[ordinary], scale[ordinary] = 0, 1
+
+
 def _mix(
     episodes: Any,
     shares: list[float],
     args: argparse.Namespace,
     rng: np.random.Generator,
     stack: contextlib.ExitStack,
-) -> "rc.MixedInput":
+) -> rc.MixedInput:
     buffers: dict[Any, float] = {}
     for own, share in zip(episodes, shares, strict=True):
         if own:
