@@ -97,14 +97,14 @@ class ReplayBuffer(buffers.ReplayBuffer):
         truncated = np.zeros(self.n_envs, bool)
         if self.handle_timeout_termination:
             truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        reward = np.reshape(reward, self.n_envs)
+        reward = np.asarray(reward).reshape(self.n_envs)
         history = self._history and {
             _CLOCK: self._history[_CLOCK] + np.uint32(1),
             _REWARDS: np.concatenate([self._history[_REWARDS][:, 1:], reward[:, None]], 1, dtype=np.float32),
         }
         self._buffer.add_batch(
             self._to_stored("obs", obs) | self._history,
-            np.reshape(action, (self.n_envs, self.action_dim)),
+            np.asarray(action).reshape(self.n_envs, self.action_dim),
             reward,
             self._to_stored("next_obs", next_obs) | history,
             np.logical_and(done, ~truncated),
@@ -175,7 +175,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
             if part.shape != (self.n_envs, *shape) and (shape, part.shape) != ((1,), (self.n_envs,)):
                 where = name if self._keys is None else f"{name}[{self._keys[number]!r}]"
                 raise ValueError(f"add: {where} must have shape {(self.n_envs, *shape)}, got {part.shape}")
-            stored[number] = part.reshape(self.n_envs, *self._stored_shapes[number])
+            # Images arrive as transposed views, which would take the buffer's slow path.
+            stored[number] = np.ascontiguousarray(part).reshape(self.n_envs, *self._stored_shapes[number])
         return stored
 
     def _from_stored(self, stored: dict[Any, _Array], env: Any) -> Any:
