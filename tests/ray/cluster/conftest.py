@@ -24,6 +24,8 @@ def cluster():
         try:
             nodes.add_node(**node, resources={"second": 100})
             ray.init(address=nodes.address, _node_ip_address="127.0.0.1", log_to_driver=False)
+            # A node is listed a moment before the scheduler can place anything on it.
+            ray.get(ray.remote(resources={"second": 1})(lambda: None).remote())
             yield nodes
         finally:
             ray.shutdown()
