@@ -146,6 +146,19 @@ TEST(codec, a_damaged_frame_is_read_or_refused_as_the_format_says) {
   CHECK(read > 100 && refused > 100);
 }
 
+TEST(codec, a_raw_frame_is_read_only_if_it_lies_wholly_inside_its_chunk) {
+  Replay replay({"bounds", table_of(kUniform, kFifo, 1)});
+  const ChunkStore& store = replay.engine().store();
+  const ChunkId id = replay.engine().acquire_chunk(kChunkUnit, kChunkUnit);  // Zeros read as raw frames.
+  const Field field{.bytes = 40, .frames = 1};
+  Bytes frame(field.bytes);
+  for (uint32_t distance = 0; distance < 2 * kChunkUnit; ++distance) {
+    const FrameRef ref{distance, 0};
+    const bool inside = distance >= kRawHeader + field.bytes && distance <= store[id].bytes() - sizeof(Chunk);
+    CHECK(ValueReader(store).read(field, {reinterpret_cast<const Byte*>(&ref), id}, frame.data()) == inside);
+  }
+}
+
 // The frames of a stack that slides by any amount, with padding now and then.
 class Stack {
  public:
