@@ -115,7 +115,7 @@ def _damaged(rng, value):
             parts[key] = _damaged(rng, parts[key])
         return tuple(parts) if isinstance(value, tuple) else parts
     if isinstance(value, (np.ndarray, np.number, int, float)) and rng.random() < 0.5:
-        with contextlib.suppress(IndexError, ValueError, TypeError, OverflowError):
+        with contextlib.suppress(IndexError, ValueError, TypeError, OverflowError, Warning):
             return _near(rng, value)
     return _odd_value(rng)
 
@@ -212,6 +212,8 @@ def run(seed, cases):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.filterwarnings("ignore", "most steps do not continue")
+        # A SampleInfo may have been through another framework, so weights() lets numpy cast it, and warn.
+        warnings.filterwarnings("ignore", category=RuntimeWarning, module="replaycore._sample")
         for number in range(cases):
             rng = random.Random(f"{seed} {number}")
             if number % _CALLS_PER_TARGET == 0:
