@@ -16,7 +16,7 @@ namespace replaycore {
 inline bool use_avx2() {
 #ifdef __x86_64__
   static const bool chosen = [] {
-    const char* portable = std::getenv("REPLAYCORE_PORTABLE");
+    const char* portable = std::getenv("REPLAYCORE_PORTABLE");  // NOLINT(concurrency-mt-unsafe): read once
     const bool forced = portable != nullptr && *portable != '\0' && std::string_view(portable) != "0";
     return !forced && __builtin_cpu_supports("avx2") != 0 && __builtin_cpu_supports("bmi") != 0;
   }();

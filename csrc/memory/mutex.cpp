@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include "memory/error.h"
 #include "memory/wait.h"
 
 namespace replaycore {
@@ -32,8 +33,10 @@ void Mutex::initialize([[maybe_unused]] bool shared) {
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
   }
 #endif
-  pthread_mutex_init(&mutex_, &attributes);
+  const int status = pthread_mutex_init(&mutex_, &attributes);
   pthread_mutexattr_destroy(&attributes);
+  if (status != 0 && shared)
+    fail(Fault::kUnsupported, "shared buffers need robust mutexes, which this system lacks");
 }
 
 bool Mutex::inherited([[maybe_unused]] int status) {

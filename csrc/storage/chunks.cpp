@@ -79,8 +79,8 @@ ChunkId ChunkStore::grow(size_t bytes) {
            " bytes of address space reserved for steps");
     }
     // Small chunks share one trip to the kernel.
-    size_t step =
-        std::min(std::max(needed, std::min<size_t>(committed / 32, kLargestGrowth)), heap_bytes_ - committed);
+    size_t step = std::min<size_t>(std::max<size_t>(needed, std::min<size_t>(committed / 32, kLargestGrowth)),
+                                   heap_bytes_ - committed);
     if (!arena_.within_budget(step)) step = needed;
     arena_.commit_or_fail(heap_ + committed, step);
     header_->committed.store(committed + step);

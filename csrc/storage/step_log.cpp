@@ -45,7 +45,7 @@ size_t StepLog::planned_bytes() const {
   // Of the next few sizes, take the one whose last step leaves the least unused.
   const auto unused = [&](size_t bytes) { return (bytes - sizeof(Chunk)) % usual_step_bytes_; };
   size_t best = size;
-  for (int i = 1; i < kSizesTried && unused(best) > best / 256; ++i) {
+  for (int i = 1; i < kSizesTried && unused(best) > best / 2048; ++i) {
     size = ChunkStore::round_size(size + 1);
     if (size > plan_.most_bytes || size > 2 * steps * usual_step_bytes_) break;
     if (unused(size) < unused(best)) best = size;

@@ -61,7 +61,8 @@ class QueueRing {
     const size_t committed = header_->committed.load();
     if (committed >= std::min<size_t>(tail() + count, arrays_.capacity())) return;
     // Under max_bytes, steps would take whatever the ring left for later.
-    const size_t wanted = budgeted_ ? arrays_.capacity() : std::min(2 * (tail() + count), arrays_.capacity());
+    const size_t wanted =
+        budgeted_ ? arrays_.capacity() : std::min<size_t>(2 * (tail() + count), arrays_.capacity());
     if (!arrays_.grow(committed, wanted))
       fail(Fault::kMemory, "max_bytes is too small for a queue of this size");
     header_->committed.store(wanted);

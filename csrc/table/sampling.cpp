@@ -188,6 +188,7 @@ void Table::draw_by_scan(Random& random, std::span<SlotId> drawn, double& total)
   total = sampler_tree_ != nullptr ? sum(true) : 0;
   const double range = total > 0 ? total : sum(false);
   std::vector<std::pair<double, size_t>> targets;
+  targets.reserve(drawn.size());
   for (size_t i = 0; i < drawn.size(); ++i) targets.emplace_back(random.fraction() * range, i);
   std::ranges::sort(targets);
   std::ranges::fill(drawn, kNoSlot);
