@@ -20,7 +20,9 @@ def snippets(page):
 def test_a_pages_snippets_run_in_order(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets(page)))
-    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stderr
 
 

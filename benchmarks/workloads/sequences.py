@@ -148,9 +148,8 @@ def _add_and_sample(context, library, size):
 
 
 _WHOLE = "stores whole windows, so they start only at every 64th step"
-_floor = partial(
-    floor, measure=SAMPLE, store_bytes=STEPS * IMAGE_BYTES, batch_bytes=BATCH * LENGTH * IMAGE_BYTES
-)
+_OBS_BYTES = BATCH * LENGTH * IMAGE_BYTES
+_floor = partial(floor, measure=SAMPLE, store_bytes=STEPS * IMAGE_BYTES)
 
 WORKLOADS = [
     Workload(
@@ -167,15 +166,20 @@ WORKLOADS = [
             contender("Flashbax", _sample, "CPU, jitted; windows may cross episodes", make=_flashbax),
             Contender(
                 "memcpy",
-                _floor(Copies.from_store),
-                "a batch's images, side by side, from a random place in a store of the same size",
+                _floor(Copies.from_store, batch_bytes=2 * _OBS_BYTES),
+                "the images that we return, `obs` and `next_obs`, from a random place in a store of the same size",
                 peer=False,
             ),
-            Contender("memcpy, cached", _floor(Copies.from_cache), "the same piece every time", peer=False),
+            Contender(
+                "memcpy, obs only",
+                _floor(Copies.from_store, batch_bytes=_OBS_BYTES),
+                "half of that, which is all that the peers return",
+                peer=False,
+            ),
         ],
         [
             Target("ours / memcpy", Figure(SAMPLE), Figure(SAMPLE, "memcpy"), at_most=1.5),
-            Target("ours / memcpy, cached", Figure(SAMPLE), Figure(SAMPLE, "memcpy, cached")),
+            Target("ours / memcpy, obs only", Figure(SAMPLE), Figure(SAMPLE, "memcpy, obs only")),
             Target("best peer / ours", Figure(SAMPLE, PEERS), Figure(SAMPLE)),
         ],
     ),

@@ -18,6 +18,10 @@ bool is_container(PyObject* value) {
 double priority_from(py::handle priority) {
   const double value = PyFloat_AsDouble(priority.ptr());
   if (value != -1 || PyErr_Occurred() == nullptr) return value;
+  if (PyErr_ExceptionMatches(PyExc_OverflowError) != 0) {
+    PyErr_Clear();
+    fail(Fault::kValue, "create_item: priority must be finite, got an integer too large for a float");
+  }
   if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw py::error_already_set();
   PyErr_Clear();
   throw py::type_error(

@@ -22,6 +22,10 @@ constexpr double kSleepSeconds = 0.02;
 // Even a timeout of zero outwaits a lock holder that is merely busy.
 constexpr double kLockGraceSeconds = 0.1;
 
+bool affords_huge_pages(uint64_t max_bytes) {
+  return max_bytes == 0 || max_bytes >= kLeastBudgetForHugePages;
+}
+
 size_t heap_reserve(const ArenaOptions& options) {
   return std::min({machine_bytes(), kLargestHeap, options.max_bytes == 0 ? UINT64_MAX : options.max_bytes});
 }
@@ -64,8 +68,7 @@ Byte* Arena::carve(size_t bytes) {
   const size_t start = round_up(carved_, bytes >= kHugePage ? kHugePage : kCacheLine);
   if (start + bytes > pages_.size()) fail(Fault::kMemory, "the reserved address space is too small");
   carved_ = start + bytes;
-  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages)
-    prefer_huge_pages(pages_.base() + start, bytes);
+  if (affords_huge_pages(max_bytes())) prefer_huge_pages(pages_.base() + start, bytes);
   return pages_.base() + start;
 }
 
@@ -75,8 +78,7 @@ std::pair<Byte*, size_t> Arena::carve_rest() {
   if (start >= pages_.size()) fail(Fault::kMemory, "the reserved address space is too small");
   const size_t bytes = std::min<size_t>(pages_.size() - start, kLargestHeap);
   carved_ = pages_.size();
-  if (max_bytes() == 0 || max_bytes() >= kLeastBudgetForHugePages)
-    prefer_huge_pages(pages_.base() + start, bytes);
+  if (affords_huge_pages(max_bytes())) prefer_huge_pages(pages_.base() + start, bytes);
   return {pages_.base() + start, bytes};
 }
 
@@ -99,6 +101,7 @@ void Arena::commit_or_fail(const void* start, size_t bytes) {
   check_headroom(bytes);
   unchecked_bytes_ += bytes;
   pages_.commit(start, bytes);
+  if (affords_huge_pages(max_bytes())) pages_.collapse(start, bytes);
   header_->committed.add(bytes);
 }
 

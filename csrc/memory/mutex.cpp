@@ -10,7 +10,7 @@ namespace replaycore {
 namespace {
 
 constexpr long kBriefNanoseconds = 2'000'000;
-constexpr int kSpins = 40;  // Most holders are done sooner than a sleep would start.
+constexpr int kSpins = 400;  // Most holders are done sooner than a sleep would start.
 
 void relax() {
   for (int i = 0; i < 4; ++i) {

@@ -104,6 +104,17 @@ void Pages::commit([[maybe_unused]] const void* start, [[maybe_unused]] size_t b
 #endif
 }
 
+// Most systems never give shared memory huge pages by themselves, but since Linux 6.1 they do when asked.
+void Pages::collapse([[maybe_unused]] const void* start, [[maybe_unused]] size_t bytes) const {
+#ifdef __linux__
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack
+  const auto offset = static_cast<size_t>(static_cast<const Byte*>(start) - base_);
+  const size_t first = offset / kHugePage * kHugePage;
+  const size_t end = (offset + bytes) / kHugePage * kHugePage;
+  if (shared() && first < end) madvise(base_ + first, end - first, kCollapse);
+#endif
+}
+
 void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {
 #ifdef __linux__
   const auto address = reinterpret_cast<uintptr_t>(start);

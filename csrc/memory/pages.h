@@ -29,6 +29,9 @@ class Pages {
   // Backs a shared range with memory now, so that a shortage is an Error here and not a SIGBUS later.
   void commit(const void* start, size_t bytes) const;
 
+  // Turns each huge page of shared memory that this range completes into a real one. Advice only.
+  void collapse(const void* start, size_t bytes) const;
+
  private:
   bool map(size_t bytes);
 

@@ -1,5 +1,5 @@
 // x to the power y, for priorities and importance weights. It has no branch and no table, so loops over it
-// vectorise, and it gives the same bits on every CPU. The relative error is about 1e-10.
+// vectorise, and it gives the same bits on every CPU. The relative error is below 1e-9.
 #pragma once
 
 #include <bit>

@@ -8,6 +8,8 @@ namespace {
 
 constexpr size_t kPrefetchedBytes = 8 * kCacheLine;
 constexpr size_t kRowsAhead = 24;
+constexpr size_t kLeastStreamedValue = 1024;
+constexpr size_t kLeastStreamedBatch = size_t{6} << 20;  // of steps; with `next_obs` the result is twice that
 
 Byte as_flag(Byte stored) { return static_cast<Byte>(stored != 0); }
 
@@ -28,6 +30,7 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
 
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
   if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });
+  overflows_cache_ = candidates.size() * layout_.windows.length * layout_.step_bytes >= kLeastStreamedBatch;
   size_t staged = 0;
   while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
     ++staged;
@@ -163,7 +166,13 @@ bool TransitionSink::read_sequence_field(size_t index, size_t first_step) {
   Byte* values = columns_[index] + first_step * bytes;
   Byte* nexts = next_column(index) == nullptr ? nullptr : next_column(index) + first_step * bytes;
   reader_.start();
+  const bool streams =
+      field.is_plain() && nexts != nullptr && bytes >= kLeastStreamedValue && overflows_cache_;
   for (size_t step = 0; step < span; ++step) {
+    if (streams && step > 0 &&
+        stream_twice(values + step * bytes, nexts + (step - 1) * bytes, records_[step].bytes + field.offset,
+                     bytes))
+      continue;
     if (field.is_plain()) {
       copy_value(values + step * bytes, records_[step].bytes + field.offset, bytes);
     } else if (!reader_.read(field, records_[step], values + step * bytes)) {

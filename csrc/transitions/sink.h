@@ -49,6 +49,7 @@ class TransitionSink final : public RowSink {
   Byte* const* columns_;
   std::vector<Move> moves_;
   bool has_coded_fields_ = false;
+  bool overflows_cache_ = false;
   ValueReader reader_;
   std::vector<RecordView> records_;  // of one sequence, and the one after
 };

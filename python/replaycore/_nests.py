@@ -68,7 +68,10 @@ def map_leaves(
             raise TypeError(f"{path_name(where, path)}: {error}") from None
         return rebuild(node, {key: visit(child, (*path, key)) for key, child in pairs})
 
-    return visit(nest, ())
+    try:
+        return visit(nest, ())
+    finally:
+        del visit  # It refers to itself, and would keep every leaf alive until the next collection.
 
 
 def number(

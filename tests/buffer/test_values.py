@@ -304,3 +304,16 @@ def test_interleaving_environments_in_one_stream_warns_once():
     assert warning.filename == __file__
     assert not interleave(2, n_step=3)
     assert not interleave(1)
+
+
+@pytest.mark.parametrize("width", [4096, 4100])
+def test_a_batch_of_sequences_too_large_for_the_cache_is_exact(width):
+    frames = np.random.default_rng(0).integers(0, 256, (101, width), np.uint8)
+    steps = np.arange(100)
+    buffer = rc.ReplayBuffer(100, sequence_length=32, period=7, seed=0)
+    buffer.extend(frames[:-1], steps, steps, frames[1:], steps == 99, steps < 0)
+    _, data = buffer.sample(64)
+    real = data["mask"][..., None]
+    assert not real.all()
+    np.testing.assert_array_equal(data["obs"], frames[data["action"]] * real)
+    np.testing.assert_array_equal(data["next_obs"], frames[data["action"] + 1] * real)
