@@ -167,7 +167,7 @@ WORKLOADS = [
             Contender(
                 "memcpy",
                 _floor(Copies.from_store, batch_bytes=2 * _OBS_BYTES),
-                "the images that we return, `obs` and `next_obs`, from a random place in a store of the same size",
+                "our images, `obs` and `next_obs`, from a random place in a store of the same size",
                 peer=False,
             ),
             Contender(

@@ -53,25 +53,30 @@ def map_leaves(
     change: Callable[[Path, Any], Any], nest: Any, where: str, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
     """Applies `change(path, leaf)` to the leaves, in flattening order."""
-    budget = iter(range(2 * MAX_LEAVES))
+    # Not a closure: one that called itself would keep every leaf alive until the next garbage collection.
+    return _map_below(nest, (), change, where, is_leaf, iter(range(2 * MAX_LEAVES)))
 
-    def visit(node: Any, path: Path) -> Any:
-        if next(budget, None) is None:
-            raise ValueError(f"{where} has more than {MAX_LEAVES} parts; put its values in arrays")
-        if len(path) > MAX_NESTING:
-            raise ValueError(f"{where} is nested more than {MAX_NESTING} levels deep")
-        if not is_container(node) or (is_leaf is not None and is_leaf(node)):
-            return change(path, node)
-        try:
-            pairs = children(node)
-        except TypeError as error:
-            raise TypeError(f"{path_name(where, path)}: {error}") from None
-        return rebuild(node, {key: visit(child, (*path, key)) for key, child in pairs})
 
+def _map_below(
+    node: Any,
+    path: Path,
+    change: Callable[[Path, Any], Any],
+    where: str,
+    is_leaf: Callable[[Any], bool] | None,
+    budget: Iterator[int],
+) -> Any:
+    if next(budget, None) is None:
+        raise ValueError(f"{where} has more than {MAX_LEAVES} parts; put its values in arrays")
+    if len(path) > MAX_NESTING:
+        raise ValueError(f"{where} is nested more than {MAX_NESTING} levels deep")
+    if not is_container(node) or (is_leaf is not None and is_leaf(node)):
+        return change(path, node)
     try:
-        return visit(nest, ())
-    finally:
-        del visit  # It refers to itself, and would keep every leaf alive until the next collection.
+        pairs = children(node)
+    except TypeError as error:
+        raise TypeError(f"{path_name(where, path)}: {error}") from None
+    parts = {key: _map_below(child, (*path, key), change, where, is_leaf, budget) for key, child in pairs}
+    return rebuild(node, parts)
 
 
 def number(
