@@ -6,7 +6,6 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from replaycore._arrays import Array, UnknownDtypeError
 from replaycore._checkpoint import files, index
 
 _SEGMENT_BYTES = 2**24
-_READ_AHEAD = 2
 _ITEMS_AT_ONCE = 2**16
 _COUNTERS = ("inserts", "samples", "departed_sampled", "extent", "seed", "streams", "default_priority")
 _MALFORMED = (LookupError, TypeError, AttributeError, OverflowError, RecursionError)
@@ -186,20 +184,6 @@ class Checkpoint:
             raise self._damaged(f"{segment['name']} fails its checksum")
         return data
 
-    def _segment_contents(self) -> Iterator[bytes]:
-        """Reads and checks the next two segments while the caller copies this one."""
-        if len(self.segments) <= _READ_AHEAD:
-            yield from map(self._read_segment, self.segments)
-            return
-        with ThreadPoolExecutor(_READ_AHEAD) as readers:
-            ahead = [readers.submit(self._read_segment, segment) for segment in self.segments[:_READ_AHEAD]]
-            for segment in self.segments[_READ_AHEAD:]:
-                data = ahead.pop(0).result()
-                ahead.append(readers.submit(self._read_segment, segment))
-                yield data
-            while ahead:
-                yield ahead.pop(0).result()
-
     def restore_buffer(self, engine: _core.Engine, buffer: _core.Buffer | None, seed: int | None) -> None:
         if buffer is None and len(self.chunks):
             raise self._damaged("it has steps but no fields")
@@ -224,9 +208,11 @@ class Checkpoint:
                 loading.reserve_table(number, table["extent"], table["items"])
             order = np.argsort(self.locations["segment"], kind="stable")
             bounds = np.searchsorted(self.locations["segment"][order], np.arange(len(self.segments) + 1))
-            for data, start, end in zip(self._segment_contents(), bounds, bounds[1:], strict=False):
+            for segment, start, end in zip(self.segments, bounds, bounds[1:], strict=False):
                 numbers = order[start:end]
-                loading.load_chunks(numbers.tolist(), self.locations["offset"][numbers].tolist(), data)
+                loading.load_chunks(
+                    numbers.tolist(), self.locations["offset"][numbers].tolist(), self._read_segment(segment)
+                )
             for number, table in zip(tables, self._manifest["tables"], strict=True):
                 items = saved.read(index.ITEM_BYTES * int(table["items"]))
                 counters = table if seed is None else {**table, "seed": seed}
