@@ -38,7 +38,7 @@ PyObject* add_directly(PyObject* capsule, PyObject* const* arguments, Py_ssize_t
 }
 
 py::object make_adder(const std::shared_ptr<Buffer>& buffer) {
-  static PyMethodDef method{"add", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(add_directly)),
+  static PyMethodDef method{"add", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(add_directly)),
                             METH_FASTCALL, nullptr};
   const py::object capsule =
       own(PyCapsule_New(new std::shared_ptr<Buffer>(buffer), nullptr, [](PyObject* self) {

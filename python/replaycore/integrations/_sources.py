@@ -52,7 +52,8 @@ class Source:
         """A function that gives the next batch or raises StopIteration. If `is_sampled`, it takes `out=`."""
         if self.is_sampled:
             return lambda **out: self._source.sample(self._batch_size, **self._options, **out)
-        return iter(self._source).__next__
+        batches: Iterator[rc.ReplaySample] = iter(self._source)
+        return batches.__next__
 
 
 @dataclasses.dataclass
