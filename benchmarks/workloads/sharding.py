@@ -17,7 +17,7 @@ from benchmarks.workloads._vectors import Vectors, priorities
 SAMPLE, ADD = "sample + weights + update", "add"
 SHARD_BATCH, SHARD_STEP, SHARD_MESSAGE = "shard CPU per batch", "shard CPU per step", "shard CPU per message"
 DURATION = 1.0
-BATCHES_PER_CALL = 8  # our default, which the peer is offered too
+BATCHES_PER_CALL = 16  # our default, which the peer is offered too
 STEPS_PER_CALL = 256
 
 

@@ -77,6 +77,18 @@ class Cell {
 #endif
 }
 
+// Compares the reader's own bytes with such bytes.
+inline bool racy_equal(const Byte* own, const Byte* shared, size_t bytes) {
+#ifdef REPLAYCORE_THREAD_SANITIZER
+  for (size_t i = 0; i < bytes; ++i) {
+    if (own[i] != __atomic_load_n(shared + i, __ATOMIC_RELAXED)) return false;
+  }
+  return true;
+#else
+  return std::memcmp(own, shared, bytes) == 0;
+#endif
+}
+
 // Reads a value once: the compiler may not fetch it again after the caller has checked its bounds.
 template <class T>
 [[gnu::always_inline]] inline T racy_load(const void* from) {

@@ -34,6 +34,8 @@ class Cursor {
     return true;
   }
   RecordView record() const { return {(*store_)[chunk_].first_record() + index_ * stride_, chunk_}; }
+  // Whether this many more records follow in the same chunk.
+  bool is_followed_by(size_t records) const { return records < records_ - index_; }
   size_t stride() const { return stride_; }
 
  private:

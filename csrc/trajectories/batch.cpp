@@ -1,11 +1,21 @@
 #include "trajectories/batch.h"
 
+#include "memory/cpu.h"
 #include "memory/error.h"
+#include "storage/copy.h"
 
 namespace replaycore {
 namespace {
 
 constexpr size_t kLargestBatch = size_t{1} << 46;
+constexpr size_t kFetchedBytes = 8 * kCacheLine;
+constexpr size_t kItemsAhead = 12;
+
+void copy_regular(const ViewColumn view, const Byte* first_record, size_t stride, Byte* out) {
+  const Byte* from = first_record + view.start * stride + view.field.offset;
+  for (size_t i = 0; i < view.count; ++i)
+    copy_value(out + i * view.field.bytes, from + i * view.step * stride, view.field.bytes);
+}
 
 [[noreturn]] void fail_damaged() { fail(Fault::kCorrupt, "an item's view is damaged"); }
 
@@ -25,25 +35,46 @@ TrajectoryBatch::TrajectoryBatch(const ChunkStore& store, size_t capacity, bool 
 }
 
 size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidates) {
-  for (const Candidate& candidate : candidates) slots.prefetch_range(candidate.slot);
-  for (const Candidate& candidate : candidates) prefetch(&store_[slots.range(candidate.slot).first]);
+  return vectorized([&] { return stage_rows(slots, candidates); });
+}
+
+// Each row is copied while the cache misses of later ones are under way.
+inline size_t TrajectoryBatch::stage_rows(const Slots& slots, std::span<Candidate> candidates) {
+  const size_t count = candidates.size();
   Cursor first(store_);
-  for (const Candidate& candidate : candidates) {
+  const auto fetch_records = [&](const Candidate& candidate) {
     const ChunkRange range = slots.range(candidate.slot);
-    if (range.last == 0 || !first.open(range.first, range.index)) continue;
-    for (size_t at = 0; at < 4; ++at) prefetch(first.record().bytes + at * kCacheLine);
-    for (size_t at = 0; at < 3; ++at) prefetch(store_[range.last].end() - candidate.hint() + at * kCacheLine);
-  }
-  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (!first.open(range.first, range.index)) return;
+    const size_t bytes = std::min((last_record_ + 1) * first.stride(), kFetchedBytes);
+    for (size_t at = 0; at < bytes + kCacheLine; at += kCacheLine) prefetch(first.record().bytes + at);
+  };
+  // A slot's range names its chunk, whose header locates its records.
+  const auto fetch_ahead = [&](size_t lead) {
+    if (lead < count) slots.prefetch_range(candidates[lead].slot);
+    if (lead - kItemsAhead < count) prefetch(&store_[slots.range(candidates[lead - kItemsAhead].slot).first]);
+    if (lead - 2 * kItemsAhead < count) fetch_records(candidates[lead - 2 * kItemsAhead]);
+  };
+  for (size_t lead = 0; lead < 3 * kItemsAhead; ++lead) fetch_ahead(lead);
+  for (size_t i = 0; i < count; ++i) {
+    fetch_ahead(i + 3 * kItemsAhead);
     const size_t row = rows + i;
     const ChunkRange range = slots.range(candidates[i].slot);
     if (!load_view(slots, candidates[i], range.last) || !first.open(range.first, range.index)) return i;
     if (row == 0 || !view_fits_) check_fits(row);
+    const bool is_direct =
+        is_regular_ && first.stride() >= least_stride_ && first.is_followed_by(last_record_);
     for (size_t part = 0; part < parts_.size(); ++part) {
-      if (!copy_part(parts_[part], first, columns_[part], row)) return i;
+      const ViewColumn& view = parts_[part].column;
+      Column& column = columns_[part];
+      Byte* out = claim(column, row, view.count);
+      if (is_direct) {
+        copy_regular(view, first.record().bytes, first.stride(), out);
+      } else if (!copy_part(parts_[part], first, out)) {
+        return i;
+      }
     }
   }
-  return candidates.size();
+  return count;
 }
 
 // A view decides how much memory is allocated, so a new one is confirmed before it is believed.
@@ -54,9 +85,9 @@ bool TrajectoryBatch::load_view(const Slots& slots, Candidate& candidate, ChunkI
   const Byte* blob = store_[chunk].end() - distance;
   const size_t bytes = racy_load<ViewHeader>(blob).bytes;
   if (bytes < sizeof(ViewHeader) || bytes > std::min(distance, kLargestView)) return false;
+  if (bytes == view_.size() && racy_equal(view_.data(), blob, bytes)) return true;
   incoming_.resize(bytes);
   racy_copy(incoming_.data(), blob, bytes);
-  if (incoming_ == view_) return true;
   if (!slots.confirm(candidate, 0)) return false;
   view_.swap(incoming_);
   view_fits_ = false;
@@ -69,8 +100,10 @@ bool TrajectoryBatch::load_view(const Slots& slots, Candidate& candidate, ChunkI
   return true;
 }
 
-void TrajectoryBatch::parse_view() {
+[[gnu::noinline]] void TrajectoryBatch::parse_view() {
   parts_.clear();
+  is_regular_ = true;
+  last_record_ = least_stride_ = 0;
   view_schema_ = racy_load<ViewHeader>(view_.data()).schema;
   for (size_t at = sizeof(ViewHeader); at < view_.size();) {
     if (view_.size() - at < sizeof(ViewColumn)) fail_damaged();
@@ -80,10 +113,13 @@ void TrajectoryBatch::parse_view() {
     if (column.listed != 0) at += size_t{column.count} * sizeof(uint32_t);
     if (at > view_.size() || !column.field.is_valid() || column.count == 0 || column.count > kLongestSpan)
       fail_damaged();
+    is_regular_ &= column.listed == 0 && column.field.is_plain();
+    last_record_ = std::max(last_record_, column.start + size_t{column.count - 1} * column.step);
+    least_stride_ = std::max(least_stride_, column.field.offset + column.field.record_bytes());
   }
 }
 
-void TrajectoryBatch::check_fits(size_t row) {
+[[gnu::noinline]] void TrajectoryBatch::check_fits(size_t row) {
   if (row == 0) {
     schema_ = view_schema_;
     columns_.resize(parts_.size());
@@ -108,26 +144,34 @@ void TrajectoryBatch::check_fits(size_t row) {
   view_fits_ = true;
 }
 
-bool TrajectoryBatch::copy_part(const Part& part, const Cursor& first, Column& column, size_t row) {
-  const ViewColumn& view = part.column;
+// Where the row's steps go.
+inline Byte* TrajectoryBatch::claim(Column& column, size_t row, size_t steps) {
   const size_t start = row == 0 ? 0 : column.ends[row - 1];
-  column.ends[row] = start + view.count;
+  column.ends[row] = start + steps;
+  if ((start + steps) * column.step_bytes > column.values.size() || column.values.data() == nullptr)
+    enlarge(column, row);
+  return column.values.data() + start * column.step_bytes;
+}
+
+[[gnu::noinline]] void TrajectoryBatch::enlarge(Column& column, size_t row) const {
   const size_t needed = column.ends[row] * column.step_bytes;
-  if (needed > column.values.size() || column.values.data() == nullptr) {
-    const size_t mean = needed / (row + 1) + (allows_ragged_ && row > 0 ? needed / (row + 1) / 2 : 0);
-    if (mean > kLargestBatch / capacity()) fail(Fault::kMemory, "batch: the result would be too large");
-    Block larger(
-        std::max(needed, allows_ragged_ ? std::min(mean * capacity(), 64 * needed) : mean * capacity()));
-    if (start > 0) std::memcpy(larger.data(), column.values.data(), start * column.step_bytes);
-    column.values = std::move(larger);
-  }
-  Byte* out = column.values.data() + start * column.step_bytes;
+  const size_t mean = needed / (row + 1) + (allows_ragged_ && row > 0 ? needed / (row + 1) / 2 : 0);
+  if (mean > kLargestBatch / capacity()) fail(Fault::kMemory, "batch: the result would be too large");
+  Block larger(
+      std::max(needed, allows_ragged_ ? std::min(mean * capacity(), 64 * needed) : mean * capacity()));
+  if (row > 0) std::memcpy(larger.data(), column.values.data(), column.ends[row - 1] * column.step_bytes);
+  column.values = std::move(larger);
+}
+
+[[gnu::noinline]] bool TrajectoryBatch::copy_part(const Part& part, const Cursor& first, Byte* out) {
+  const ViewColumn& view = part.column;
+  const size_t step_bytes = view.field.sampled_bytes();
   const size_t least_stride = view.field.offset + view.field.record_bytes();
   const bool is_plain = view.field.is_plain();
   Cursor cursor = first;
   size_t at = 0;
   reader_.start();
-  for (size_t i = 0; i < view.count; ++i, out += column.step_bytes) {
+  for (size_t i = 0; i < view.count; ++i, out += step_bytes) {
     const size_t record = view.listed != 0 ? racy_load<uint32_t>(part.listed + i * sizeof(uint32_t))
                                            : view.start + i * view.step;
     if (record < at) {
@@ -136,7 +180,7 @@ bool TrajectoryBatch::copy_part(const Part& part, const Cursor& first, Column& c
     }
     if (!cursor.advance(record - std::exchange(at, record)) || cursor.stride() < least_stride) return false;
     if (is_plain) {
-      racy_copy(out, cursor.record().bytes + view.field.offset, column.step_bytes);
+      racy_copy(out, cursor.record().bytes + view.field.offset, step_bytes);
     } else if (!reader_.read(view.field, cursor.record(), out)) {
       return false;
     }

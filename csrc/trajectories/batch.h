@@ -37,10 +37,13 @@ class TrajectoryBatch final : public RowSink {
     const Byte* listed;  // inside `view_`
   };
 
+  size_t stage_rows(const Slots& slots, std::span<Candidate> candidates);
   bool load_view(const Slots& slots, Candidate& candidate, ChunkId chunk);
   void parse_view();
   void check_fits(size_t row);
-  bool copy_part(const Part& part, const Cursor& first, Column& column, size_t row);
+  Byte* claim(Column& column, size_t row, size_t steps);
+  void enlarge(Column& column, size_t row) const;
+  bool copy_part(const Part& part, const Cursor& first, Byte* out);
 
   const ChunkStore& store_;
   ValueReader reader_;
@@ -55,6 +58,9 @@ class TrajectoryBatch final : public RowSink {
   std::vector<Byte> view_, incoming_;
   uint32_t view_schema_ = 0;
   std::vector<Part> parts_;
+  bool is_regular_ = false;  // plain fields, in evenly spaced records
+  size_t last_record_ = 0;
+  size_t least_stride_ = 0;
   bool view_fits_ = false;
 };
 

@@ -44,7 +44,7 @@ class ShardedReplayBuffer:
         num_shards: int,
         *,
         name: str | None = None,
-        prefetch: int = 8,
+        prefetch: int = 16,
         ray_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
@@ -212,7 +212,7 @@ class ShardedReplayBuffer:
         path: str | os.PathLike[str],
         *,
         name: str | None = None,
-        prefetch: int = 8,
+        prefetch: int = 16,
         ray_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> "ShardedReplayBuffer":

@@ -31,7 +31,7 @@ from replaycore.integrations.ray._shards import (
 STEP_DELAY_SECONDS = 1.0  # A message costs a shard as much as hundreds of steps.
 UPDATE_DELAY_SECONDS = 0.02
 _MESSAGE_STEPS = 4096
-_MESSAGE_BYTES = 8 << 20  # of observations as they are sampled, which the shard unpacks at once
+_MESSAGE_BYTES = 32 << 20  # of observations as they are sampled, which the shard unpacks at once
 _MOST_STAGED = 2**24
 _MOST_UPDATES = 256
 _IDLE_SECONDS = 2.0
