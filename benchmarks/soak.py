@@ -102,7 +102,7 @@ def _save(buffer, path, rng):
     while True:
         if path.exists():  # First of all, since the last saver may have been killed halfway.
             with contextlib.closing(rc.ReplayBuffer.load(path)) as loaded:
-                for _, data in loaded.epochs(1000):
+                for _, data in loaded.epochs(1000, num_epochs=1):
                     check(data)
         buffer.save(path)
         yield 1
@@ -179,7 +179,7 @@ def soak(seconds, folder, seed):
                 crew.append(_Child(label, role, buffer, folder / "checkpoint", rng))
                 stack.callback(crew[-1].kill)
         memory, kills, end = [], 0, time.monotonic() + seconds
-        while time.monotonic() < end or not all(child.done.value for child in crew):
+        while time.monotonic() < end or not all(child.done.value > 1 for child in crew):
             working = [child for child in crew if child.is_working()]
             time.sleep(chance.uniform(0, 0.3))
             if working:
