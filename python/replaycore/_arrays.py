@@ -22,7 +22,7 @@ def as_array(value: Any, where: str) -> Array:
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{where} is a masked array, whose mask would be lost; pass .filled() instead")
     if isinstance(value, (list, tuple)):
-        _check_listed(value, where)
+        value = _as_tuples(value, where, [], 0)
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -38,16 +38,33 @@ def as_array(value: Any, where: str) -> Array:
     return array
 
 
-def _check_listed(value: Any, where: str) -> None:
+def _as_tuples(listed: Any, where: str, shape: list[int], depth: int) -> tuple[Any, ...]:
+    """A copy for numpy, which crashes if a value's `__array__` changes the list that holds it."""
+    parts = tuple(listed)
+    shape = shape or _listed_shape(parts, where, depth)
+    if len(parts) != shape[0]:
+        raise ValueError(
+            f"{where} must be a rectangular array, got rows of {shape[0]} and {len(parts)} values"
+        )
+    if not any(issubclass(kind, (list, tuple)) for kind in set(map(type, parts))):
+        return parts
+    return tuple(
+        _as_tuples(part, where, shape[1:], depth + 1) if isinstance(part, (list, tuple)) else part
+        for part in parts
+    )
+
+
+def _listed_shape(value: Any, where: str, depth: int) -> list[int]:
     """Lists that hold themselves, or the same list again and again, would keep numpy busy for ever."""
     shape: list[int] = []
-    while isinstance(value, (list, tuple)) and value:
-        if len(shape) == _nests.MAX_NESTING:
+    while isinstance(value, (list, tuple)):
+        if depth + len(shape) >= _nests.MAX_NESTING:
             raise ValueError(f"{where} is nested more than {_nests.MAX_NESTING} levels deep")
         shape.append(len(value))
-        value = value[0]
-    if math.prod(shape) > _MOST_LISTED_VALUES:
+        value = value[0] if value else None
+    if math.prod(max(length, 1) for length in shape) > _MOST_LISTED_VALUES:
         raise ValueError(f"{where} lists more than {_MOST_LISTED_VALUES:,} values; pass a numpy array")
+    return shape
 
 
 def cast(array: Array, dtype: np.dtype[Any], where: str) -> Array:

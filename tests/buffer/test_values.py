@@ -317,3 +317,20 @@ def test_a_batch_of_sequences_too_large_for_the_cache_is_exact(width):
     assert not real.all()
     np.testing.assert_array_equal(data["obs"], frames[data["action"]] * real)
     np.testing.assert_array_equal(data["next_obs"], frames[data["action"] + 1] * real)
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_value_that_empties_its_list_while_being_read_does_no_harm(depth):
+    class Fickle:
+        def __array__(self, dtype=None, copy=None):
+            values.clear()
+            return np.asarray(0.0)
+
+        def __float__(self):
+            return 0.0
+
+    values = [Fickle(), *(float(i) for i in range(1, 500))]
+    shape = (1,) * depth + (500,)
+    buffer = rc.ReplayBuffer(2, signature={"obs": rc.Spec((), int), "action": rc.Spec(shape, float)})
+    buffer.add(0, [values] if depth else values, 0, 1, False, False)
+    np.testing.assert_array_equal(buffer.sample(1).data["action"].ravel(), np.arange(500))
