@@ -102,7 +102,7 @@ void ChunkStore::abandon(ChunkId id) {
 }
 
 void ChunkStore::recycle(ChunkId id) {
-  if (header_->saver.load() != 0) {
+  if (header_->saver.load() != 0 && (*this)[id].next_free.load() == id) {
     header_->sweep_wanted.fetch_add(1);
     return;
   }
@@ -133,7 +133,13 @@ bool ChunkStore::being_saved(const Lock& lock) {
   return false;
 }
 
-void ChunkStore::begin_save(const Lock& lock) { header_->saver.store(join(lock)); }
+void ChunkStore::begin_save(const Lock& lock) {
+  const Owner saver = join(lock);
+  for_each([](ChunkId id, Chunk& chunk) {
+    if (chunk.pins.load() != 0) chunk.next_free.store(id);
+  });
+  header_->saver.store(saver);
+}
 
 // Owners' numbers are limited, so those of the dead are taken back whenever a process arrives.
 Owner ChunkStore::join(const Lock& lock) {

@@ -8,7 +8,7 @@
 // 2. A chunk is free exactly when it has no owner and no item pins it. `pins` and the free lists are derived
 //    from the owners and the tables' live slots, and are rebuilt from them after a death.
 // 3. Bytes that an item reads never change while it is live.
-// 4. While a saver is registered, no chunk that falls free is reused.
+// 4. While a saver is registered, no chunk that was pinned when it began is reused.
 #pragma once
 
 #include "memory/arena.h"
@@ -28,7 +28,7 @@ struct Chunk {
   Cell<ChunkId> next;
   Cell<ChunkId> previous;
   Cell<ChunkId> oldest_needed;  // the earliest chunk whose frames these records may use
-  Cell<ChunkId> next_free;
+  Cell<ChunkId> next_free;      // its own id if a save has held it
   Cell<uint32_t> pins;
   Cell<Owner> owner;
   Cell<uint64_t> serial;  // names its contents in checkpoints

@@ -1,5 +1,6 @@
 """What a save writes, what it removes, and what goes on meanwhile."""
 
+import copy
 import os
 import shutil
 import subprocess
@@ -170,3 +171,19 @@ def test_neither_saving_nor_loading_needs_a_second_copy_in_memory(tmp_path):
     peak = float(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
     shutil.rmtree(tmp_path / "large")
     assert 0.9 < peak < 1.4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it shares a buffer")
+def test_writers_that_come_and_go_during_saves_reuse_what_was_free():
+    buffer, sizes = rc.ReplayBuffer(2000, shared=True), []
+    steps = np.arange(2001.0)
+    columns = (steps[:-1], steps[1:], steps[1:], steps[1:], steps[1:] == 2000, steps[1:] < 0)
+    buffer.extend(*columns)
+    for _ in range(20):
+        saving = rc._core.Saving(buffer._engine, None, None)  # A save that is held open.
+        for _ in range(2):
+            with copy.copy(buffer) as writer:
+                writer.extend(*columns)
+        saving.finish()
+        sizes.append(buffer.nbytes)
+    assert sizes[-1] < 1.2 * sizes[3]
