@@ -35,11 +35,12 @@ ChunkId ChunkStore::acquire(const Lock& lock, size_t least, size_t wanted) {
   if (wanted > kLargestChunk)
     fail(Fault::kValue, "a chunk of ", wanted, " bytes is above the limit of 3 GiB");
   const Owner owner = join(lock);
+  const size_t most = wanted * 5 / 2;  // Chunks halve, roughly, when the number of writers doubles.
   const size_t close_enough = std::max(least, wanted / 4);
-  ChunkId id = reuse(close_enough, wanted, 2 * wanted);
+  ChunkId id = reuse(close_enough, wanted, most);
   if (id == 0) {
     sweep(lock);
-    id = reuse(close_enough, wanted, 2 * wanted);
+    id = reuse(close_enough, wanted, most);
   }
   if (id == 0) id = grow(round_size(wanted));
   if (id == 0) id = reuse(least, wanted, kLargestChunk);
@@ -134,6 +135,7 @@ bool ChunkStore::being_saved(const Lock& lock) {
 }
 
 void ChunkStore::begin_save(const Lock& lock) {
+  sweep(lock);  // Frees what the last save held, which still bears its mark.
   const Owner saver = join(lock);
   for_each([](ChunkId id, Chunk& chunk) {
     if (chunk.pins.load() != 0) chunk.next_free.store(id);
