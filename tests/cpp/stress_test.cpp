@@ -71,11 +71,13 @@ void stress(const Setup& setup) {
   set_case(setup.name);
   Replay replay(setup);
   Countdown steps(kWriters * kSteps), batches(kLeastBatches), updates(kLeastBatches), saves(kLeastSaves);
+  Countdown writers(kWriters);
   const auto is_over = [&] {
     return steps.is_over() && batches.is_over() && updates.is_over() && saves.is_over();
   };
   const auto write = [&](uint64_t number) {
     for (Actor actor(replay, number); !is_over(); steps.tick()) patiently(replay, [&] { actor.step(); });
+    writers.tick();
   };
   const auto sample = [&](size_t most) {
     std::vector<Row> rows;
@@ -83,7 +85,7 @@ void stress(const Setup& setup) {
     return rows;
   };
   const auto sample_often = [&](size_t most) {
-    while (!is_over()) {
+    while (!writers.is_over()) {  // A writer's last step may be waiting for room in a queue.
       if (!sample(most).empty()) batches.tick();
     }
   };
@@ -99,7 +101,7 @@ void stress(const Setup& setup) {
   const auto save = [&] {
     for (; !is_over(); saves.tick()) {
       save_and_check(replay);
-      sleep_seconds(0.02);  // No chunk is recycled during a save.
+      sleep_seconds(0.02);  // Lets the chunks that it held be recycled.
     }
   };
   run_together({[&] { write(1); }, [&] { write(2); }, [&] { sample_often(2); }, [&] { sample_often(24); },
