@@ -255,7 +255,7 @@ def test_a_second_run_starts_afresh_and_repeats_the_first(clone, out, tmp_path):
         runs.append((output, (out / "saved_policy/weights.npz").read_bytes()))
     assert runs[0] == runs[1]
     assert len((out / "metrics.jsonl").read_text().splitlines()) == 5
-    assert "replaycore[plot]" in output
+    assert ".[plot]" in output
 
 
 @pytest.mark.parametrize(

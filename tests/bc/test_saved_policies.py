@@ -78,7 +78,7 @@ def test_no_extra_is_needed_to_load_save_or_train(tmp_path):
         "output_spec.json",
     }
     assert (tmp_path / "checkpoint.npz").exists()
-    assert result.stderr.endswith("pip install 'replaycore[onnx]'\n")
+    assert result.stderr.endswith("pip install '.[onnx]'\n")
 
 
 def test_custom_code_is_passed_again_and_leaves_no_stale_export(tmp_path):

@@ -29,4 +29,4 @@ def test_a_missing_framework_gives_the_command_that_installs_it(adapter, framewo
     result = run(
         f"import sys, replaycore as rc; sys.modules[{framework!r}] = None; rc.integrations.{adapter}"
     )
-    assert f"pip install 'replaycore[{adapter}]'" in result.stderr
+    assert f"pip install '.[{adapter}]'" in result.stderr

@@ -167,7 +167,7 @@ def test_only_videos_need_pyav(tmp_path, monkeypatch):
     save_lerobot(tmp_path, "v2.1")
     monkeypatch.setitem(sys.modules, "av", None)
     assert_steps(list(read(tmp_path, columns={"obs": "observation.state"})), [])
-    with pytest.raises(ImportError, match=r"pip install 'replaycore\[video\]'"):
+    with pytest.raises(ImportError, match=r"pip install '\.\[video\]'"):
         list(read(tmp_path, on_bad_record="skip"))
 
 

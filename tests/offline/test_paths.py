@@ -97,7 +97,7 @@ def test_bad_options_raise_at_once(runs, options, error, cause):
 
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ImportError, match=r"needs pyarrow.*pip install 'replaycore\[offline\]'"):
+    with pytest.raises(ImportError, match=r"needs pyarrow.*pip install '\.\[offline\]'"):
         write(EPISODES, tmp_path / "data.parquet")
 
 

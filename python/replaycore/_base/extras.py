@@ -10,5 +10,6 @@ def require(module: str, *, extra: str, purpose: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ImportError(
-            f"{purpose} needs {error.name or module}. Install it with: pip install 'replaycore[{extra}]'"
+            f"{purpose} needs {error.name or module}. "
+            f"Install it from your clone of replaycore with: pip install '.[{extra}]'"
         ) from error

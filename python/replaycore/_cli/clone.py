@@ -241,7 +241,7 @@ def _report(agent: bc.Agent, step: int, probe: Any, validation: Any, args: argpa
 def _plot(curve: list[Point], path: Path) -> None:
     if importlib.util.find_spec("matplotlib") is None:
         path.unlink(missing_ok=True)
-        print("To plot the learning curve: pip install 'replaycore[plot]'")
+        print("To plot the learning curve, run this in your clone of replaycore: pip install '.[plot]'")
         return
     # A bare Figure needs no display, unlike pyplot.
     figure = importlib.import_module("matplotlib.figure").Figure(figsize=(6.4, 4), layout="constrained")
