@@ -1,4 +1,4 @@
-"""The second part of `replaycore demo`: record an expert, mix it with a file, clone it and play the clone."""
+"""The last part of `replaycore demo`: record an expert, mix it with a file, clone it and play the clone."""
 
 import tempfile
 from collections.abc import Iterator

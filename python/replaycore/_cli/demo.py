@@ -1,4 +1,4 @@
-"""`replaycore demo`: a real Atari game through a prioritised buffer, then behavioural cloning."""
+"""`replaycore demo`: a real Atari game through a prioritised buffer and a view, then behavioural cloning."""
 
 import argparse
 import difflib
@@ -9,25 +9,27 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from tqdm import tqdm
 
 import replaycore as rc
 from replaycore._base.extras import require
 from replaycore._cli import _demo_cloning
+from replaycore.views import Future, Mask, Offset, Read
 
 _BATCH = 32
 _LEARN_EVERY = 4  # Steps between batches, as in DQN.
+_VIEW_BATCHES = 100
+_CHUNK = 8  # Actions in a row of the view
 _STEPS = range(100, 1_000_001)
 # ale-py ships these two-player cartridges, and ends the process when one is loaded.
 _UNPLAYABLE = {"combat", "joust", "maze_craze", "warlords"}
 
 
 class _Step(NamedTuple):
-    obs: NDArray[np.uint8]
+    obs: Any  # A stack of frames, or its digest
     action: int
     reward: float
-    next_obs: NDArray[np.uint8]
+    next_obs: Any
     terminated: bool
     truncated: bool
 
@@ -62,9 +64,12 @@ def run(args: argparse.Namespace) -> None:
     env = _open(args.game)
     try:
         print(f"Playing {args.steps:,} steps of {args.game} at random into a prioritised buffer", flush=True)
-        _replay(_play(env, args.steps, args.seed), args.steps, args.seed)
+        buffer, played = _replay(_play(env, args.steps, args.seed), args.steps, args.seed)
     finally:
         env.close()
+    print("\nReading the same steps through a view, which stores nothing")
+    with buffer:
+        _view(buffer, played)
     print(flush=True)
     _demo_cloning.run()
 
@@ -92,13 +97,13 @@ def _play(env: Any, count: int, seed: int) -> Iterator[_Step]:
         obs = env.step(action)[0][0] if terminated[0] or truncated[0] else stacks[0]
 
 
-def _replay(steps: Iterator[_Step], count: int, seed: int) -> None:
-    """Stores `count` steps while a learner samples them, and prints what that cost."""
+def _replay(steps: Iterator[_Step], count: int, seed: int) -> tuple[rc.ReplayBuffer, list[_Step]]:
+    """Stores `count` steps while a learner samples them, and prints the cost. Fingerprints each step."""
     buffer = rc.ReplayBuffer(
         count, sampler=rc.selectors.Prioritized(0.6), storage={"obs": rc.UInt8(stack_axis=0)}, seed=seed
     )
     rng = np.random.default_rng(seed)
-    played: list[tuple[object, ...]] = []
+    played: list[_Step] = []
     adds, samples = _Meter(), _Meter()
     began = time.perf_counter()
     for number, step in enumerate(tqdm(steps, total=count, unit=" steps", leave=False, disable=None)):
@@ -123,19 +128,77 @@ def _replay(steps: Iterator[_Step], count: int, seed: int) -> None:
         ("stored", stored, f"bytes per transition, where plain arrays take {plain:,}"),
         ("checked", samples.count, "sampled transitions, each equal to the one played"),
     ]:
-        print(f"  {label:<8}{figure:>10,.0f} {meaning}")
+        _report(label, figure, meaning)
+    return buffer, played
 
 
-def _fingerprint(step: _Step) -> tuple[object, ...]:
+def _view(buffer: rc.ReplayBuffer, played: list[_Step]) -> None:
+    """Samples what a goal-conditioned policy that acts in chunks would learn from."""
+    goal = Future(horizon=20)
+    reads = {
+        "obs": ([-1, 0], "the previous observation and this one"),
+        "action": (range(_CHUNK), f"the next {_CHUNK} actions"),
+        "real": (Mask("action"), "which of those come before the game's end"),
+        "goal": (Read("obs", goal), f"an observation up to {goal.horizon} steps ahead"),
+        "distance": (Offset(goal), "how far ahead that is"),
+        "step": (Read("extras/step"), "the step's number, which was stored as an extra"),
+    }
+    view = buffer.view({name: read for name, (read, _) in reads.items()})
+    samples = _Meter()
+    for _ in range(_VIEW_BATCHES):
+        start = time.perf_counter()
+        data = view.sample(_BATCH).data
+        samples.record(_BATCH, start)
+        _check_view(data, played)
+    for name, (_, meaning) in reads.items():
+        print(f"  {name:<9}{data[name].shape!s:<20}{meaning}")
+    _report("sampled", samples.rate, f"rows/s, in batches of {_BATCH}")
+    _report("checked", samples.count, "rows, each equal to the steps played")
+
+
+def _report(label: str, figure: float, meaning: str) -> None:
+    print(f"  {label:<8}{figure:>10,.0f} {meaning}")
+
+
+def _digest(frames: Any) -> bytes:
+    return hashlib.sha256(frames.data).digest()
+
+
+def _fingerprint(step: _Step) -> _Step:
     """A step with digests for its frames, since keeping them raw would take far more than the buffer does."""
-    return tuple(
-        hashlib.sha256(value.data).digest() if isinstance(value, np.ndarray) else value for value in step
-    )
+    return step._replace(obs=_digest(step.obs), next_obs=_digest(step.next_obs))
 
 
-def _check(data: Any, played: list[tuple[object, ...]]) -> None:
+def _check(data: Any, played: list[_Step]) -> None:
     for row, number in enumerate(data["extras"]["step"]):
         sampled = _fingerprint(_Step(*(data[name][row] for name in _Step._fields)))
-        for name, got, expected in zip(_Step._fields, sampled, played[number], strict=True):
-            if got != expected:
-                raise RuntimeError(f"the sampled {name} of step {number} differs from the one played")
+        _compare(number, sampled._asdict(), played[number]._asdict())
+
+
+def _check_view(data: Any, played: list[_Step]) -> None:
+    def goes_on(number: int) -> bool:
+        return number >= 0 and not (played[number].terminated or played[number].truncated)
+
+    for row, number in enumerate(data["step"]):
+        chunk = [number]
+        while len(chunk) < _CHUNK:  # Beyond a game's end, its last action is repeated.
+            chunk.append(chunk[-1] + goes_on(chunk[-1]))
+        expected = {
+            "obs": [played[number - goes_on(number - 1)].obs, played[number].obs],
+            "action": [played[each].action for each in chunk],
+            "real": [each == number + offset for offset, each in enumerate(chunk)],
+            "goal": played[number + data["distance"][row] - 1].next_obs,
+        }
+        sampled = {
+            "obs": [_digest(frames) for frames in data["obs"][row]],
+            "action": data["action"][row].tolist(),
+            "real": data["real"][row].tolist(),
+            "goal": _digest(data["goal"][row]),
+        }
+        _compare(number, sampled, expected)
+
+
+def _compare(number: int, sampled: dict[str, Any], expected: dict[str, Any]) -> None:
+    for name, value in expected.items():
+        if sampled[name] != value:
+            raise RuntimeError(f"the sampled {name} of step {number} differs from the one played")
