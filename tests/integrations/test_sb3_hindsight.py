@@ -4,6 +4,7 @@ import collections
 import copy
 import pickle
 import threading
+from pathlib import Path
 
 import numpy as np
 import optree
@@ -199,6 +200,21 @@ def test_a_pickle_carries_on_in_the_middle_of_an_episode(strategy):
     ours.set_env(envs)
     with pytest.raises(ValueError, match="already initialized"):
         ours.set_env(envs)
+    assert_same_samples(ours, filled(sb3.HerReplayBuffer, envs, steps, **options))
+
+
+def test_format_1_still_loads():
+    """The fixture is `filled(HerReplayBuffer, envs, steps[:10], **options)`, pickled."""
+    pytest.importorskip("numpy", "2", reason="numpy 2 wrote the pickle")
+    envs = counters()
+    steps, options = steps_of(envs, 18), {"n_sampled_goal": 2, "copy_info_dict": True}
+    assert not steps[9][4].all(), "an episode should be unfinished"
+    ours = pickle.loads((Path(__file__).parent / "fixtures" / "sb3-her-buffer-1.pkl").read_bytes())
+    assert type(ours) is HerReplayBuffer
+    ours.set_env(envs)
+    assert_same_samples(ours, filled(sb3.HerReplayBuffer, envs, steps[:10], **options))
+    for step in steps[10:]:
+        ours.add(*copy.deepcopy(step))
     assert_same_samples(ours, filled(sb3.HerReplayBuffer, envs, steps, **options))
 
 
