@@ -18,7 +18,9 @@ from replaycore._tables import Client, Server, Table, TableInfo, TrajectoryDatas
 from replaycore.errors import DeadlineExceededError, ReverbError
 
 if TYPE_CHECKING:
-    from replaycore import bc, integrations, offline  # noqa: F401
+    from replaycore import bc as bc
+    from replaycore import integrations as integrations
+    from replaycore import offline as offline
 
 __version__ = "0.1.0"
 
@@ -53,10 +55,12 @@ def get_include() -> str:
     return str(pathlib.Path(__file__).with_name("include"))
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("bc", "integrations", "offline"):
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+
+    def __getattr__(name: str) -> Any:
+        if name in ("bc", "integrations", "offline"):
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 _publish(globals())

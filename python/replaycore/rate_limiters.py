@@ -123,6 +123,8 @@ class Stack(Queue):
 
 @dataclasses.dataclass(frozen=True)
 class CallStats:
+    """How many inserts, or samples, a limiter has let through."""
+
     completed: int
 
 

@@ -14,6 +14,7 @@ class Selector:
 
     @property
     def is_deterministic(self) -> bool:
+        """False for those that pick at random: `Uniform` and `Prioritized`."""
         return not isinstance(self, (Uniform, Prioritized))
 
     @property

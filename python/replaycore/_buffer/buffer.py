@@ -122,7 +122,19 @@ class ReplayBuffer(BufferBase):
     ) -> None:
         """Adds one step. If `obs` is not the stream's last `next_obs`, no window crosses the break.
 
-        `priority` belongs to the item that starts at this step, and defaults to `default_priority`.
+        Args:
+            obs, action, next_obs: Numbers, arrays or tensors, or nests of them. They are copied.
+            reward: A number, or an array of a fixed shape. It is stored as float32.
+            terminated: The episode reached a terminal state, so the item's `discount` is 0.
+            truncated: The episode was cut short, as by a time limit.
+            priority: That of the item that starts at this step. The default is `default_priority`.
+            extras: A nest of further values, which samples have as `data["extras"]`.
+            stream: Which of this thread's environments the step is from.
+            timeout: How many seconds to wait for the rate limiter.
+
+        Raises:
+            ValueError: Or `TypeError`, if a value does not fit its field. Nothing has changed.
+            DeadlineExceededError: If the rate limiter held it back for all of `timeout`.
         """
         fields = self._contents.fields or self._contents.fields_for(
             "add",
@@ -163,8 +175,13 @@ class ReplayBuffer(BufferBase):
         also have mask and is_first. The target of a transition is `reward + discount * V(next_obs)`.
 
         Args:
+            batch_size: The number of rows, which is the first axis of every array.
+            timeout: How many seconds to wait for items, or for the rate limiter.
             fields: Paths such as "obs/pixels". `data` then has only those parts.
             n_step, gamma: For this call. `n_step` may be at most the constructor's.
+
+        Raises:
+            DeadlineExceededError: If it is empty, or the rate limiter holds it back, for all of `timeout`.
         """
         known = self._contents.fields or self._contents.await_fields(
             core.check_batch_size("sample", batch_size), timeout
@@ -201,7 +218,7 @@ class ReplayBuffer(BufferBase):
         )
 
     def keys(self) -> npt.NDArray[np.uint64]:
-        """Those of its items, oldest first."""
+        """The keys of its items, oldest first."""
         fields = self._contents.known_fields()
         return core.keys(fields.native) if fields else np.empty(0, np.uint64)
 
@@ -225,7 +242,10 @@ class ReplayBuffer(BufferBase):
         return episodes.stats(self._contents)
 
     def update_priorities(self, keys: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """Returns how many it applied: evicted keys are ignored. Of repeated keys the last wins."""
+        """Sets the priorities of the items that `keys`, usually a sample's `info.key`, name.
+
+        Returns how many it applied: evicted keys are ignored. Of repeated keys the last wins.
+        """
         engine = self._contents.engine
         applied = engine.mutate(0, keys, priorities, None, timeout)
         if applied is None:
@@ -252,7 +272,7 @@ class ReplayBuffer(BufferBase):
         return self._contents.engine.min_probability(0)
 
     def clear(self, *, timeout: float | None = None) -> None:
-        """Drops items and open windows, and resets the limiter and `default_priority`. Keeps the memory."""
+        """Drops items and open windows, and resets the limiter and `default_priority`."""
         self._contents.engine.clear(0, timeout)
 
     def close(self) -> None:
@@ -296,6 +316,7 @@ class ReplayBuffer(BufferBase):
 
     @property
     def max_size(self) -> int:
+        """The most items that it holds. `len(buffer)` is how many it holds now."""
         return self._config.table.max_size
 
     @property

@@ -42,7 +42,7 @@ def by_key(
     keys = _vector_of(keys, "get")
     skip_missing = checks.flag("get: skip_missing", skip_missing)
     if (fields := contents.known_fields()) is None:
-        batch = ReplaySample(SampleInfo(keys[:0], *(np.empty(0, kind) for kind in "dqdi")), {})
+        batch: ReplaySample = ReplaySample(SampleInfo(keys[:0], *(np.empty(0, kind) for kind in "dqdi")), {})
     else:
         tickets = core.tickets_by_key(fields.native, keys)
         batch, rows, _ = reader_of(fields).read("get", tickets, len(keys), False)

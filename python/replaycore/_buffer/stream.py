@@ -8,7 +8,7 @@ from replaycore.errors import ReverbError
 
 
 class Stream:
-    """One environment's steps. Any thread may use it, one at a time. The methods are the buffer's."""
+    """What `ReplayBuffer.stream` returns: one environment's steps. Any thread may use it, one at a time."""
 
     __module__ = "replaycore"  # Users meet it in reprs and errors.
 
@@ -29,6 +29,7 @@ class Stream:
         extras: Any = None,
         timeout: float | None = None,
     ) -> None:
+        """As `ReplayBuffer.add`, to this stream."""
         step = obs, action, reward, next_obs, terminated, truncated
         self._buffer.add(*step, priority=priority, extras=extras, stream=self._open(), timeout=timeout)
 
@@ -45,10 +46,12 @@ class Stream:
         extras: Any = None,
         timeout: float | None = None,
     ) -> None:
+        """As `ReplayBuffer.extend`, to this stream."""
         steps = obs, action, reward, next_obs, terminated, truncated
         self._buffer.extend(*steps, priority=priority, extras=extras, stream=self._open(), timeout=timeout)
 
     def end_episode(self, *, timeout: float | None = None) -> None:
+        """Completes this stream's open windows."""
         self._buffer.end_episode(self._open(), timeout=timeout)
 
     def close(self, *, timeout: float | None = None) -> None:

@@ -59,7 +59,7 @@ class View(Rebuilt):
         return passes
 
     def update_priorities(self, keys: Any, priorities: Any, *, timeout: float | None = None) -> int:
-        """The buffer's."""
+        """The same as the buffer's `update_priorities`: a row's key is that of its drawn step."""
         return self._buffer.update_priorities(keys, priorities, timeout=timeout)
 
     def update(self, keys: Any, values: Mapping[Any, Any], *, timeout: float | None = None) -> int:

@@ -355,7 +355,7 @@ class ReaderFeed(Feed):
         rows = len(np.atleast_1d(leaves[0][1])) if leaves else 0
         self._rows_read += rows
         keys = np.arange(self._rows_read - rows, self._rows_read, dtype=np.uint64)
-        ones = np.ones(rows, np.int32)
+        ones: arrays.Array = np.ones(rows, np.int32)
         return ReplaySample(SampleInfo(keys, ones, ones, ones, ones), data)
 
 

@@ -301,7 +301,7 @@ class MixedInput(Rebuilt):
             return layout.mixer.sample(rows, shares, deadline.timeout(), out, None)
         taken: dict[Feed, list[Rows]] = {}
 
-        def fill(position: int, places: Any, sample: ReplaySample, leaves: list[arrays.Array]) -> None:
+        def fill(position: int, places: Any, sample: Any, leaves: list[arrays.Array]) -> None:
             assert layout.columns is not None
             feed = self._feeds[position]
             runs = taken[feed] = [ready] if ready and len(places) else feed.take(len(places), deadline)
@@ -309,7 +309,8 @@ class MixedInput(Rebuilt):
                 for (info, data), start, stop in runs:
                     here, places = places[: stop - start], places[stop - start :]
                     columns = layout.columns.fit(data, len(info.key), feed.label(deadline))
-                    for target, values in zip((*sample.info, *leaves), (*info, *columns), strict=True):
+                    parts: tuple[arrays.Array, ...] = (*info, *columns)
+                    for target, values in zip((*sample.info, *leaves), parts, strict=True):
                         target[here] = values[start:stop] if np.ndim(values) else values
             except (TypeError, ValueError):
                 del taken[feed]  # Held over, rows that do not fit would fail later calls too.

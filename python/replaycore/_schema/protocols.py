@@ -9,7 +9,9 @@ from replaycore._schema.sample import ReplaySample
 class Source(Protocol):
     """A buffer, a mix or a user's own sampler. A keyword is passed only when it has a value."""
 
-    def sample(self, batch_size: int, *, timeout: float | None = None, out: Any = None) -> ReplaySample: ...
+    def sample(
+        self, batch_size: int, *, timeout: float | None = None, out: Any = None
+    ) -> ReplaySample[Any, Any]: ...
 
 
 def key_tags(source: Any) -> int:

@@ -1,6 +1,6 @@
 """What sampling returns."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -19,16 +19,17 @@ class SampleInfo(NamedTuple):
         times_sampled: int32. Counts this draw.
     """
 
-    key: Any
-    probability: Any
-    table_size: Any
-    priority: Any
-    times_sampled: Any = 1
+    key: npt.NDArray[np.uint64]
+    probability: npt.NDArray[np.float64]
+    table_size: npt.NDArray[np.int64]
+    priority: npt.NDArray[np.float64]
+    times_sampled: npt.NDArray[np.int32] = 1  # type: ignore[assignment]
 
     @classmethod
     def zeros(cls) -> "SampleInfo":
         """A placeholder, as in Reverb."""
-        return cls(0, 0.0, 0, 0.0, 0)
+        scalars: Any = 0, 0.0, 0, 0.0, 0
+        return cls(*scalars)
 
     def weights(
         self, beta: float, *, normalize: bool = True, min_probability: float | None = None
@@ -50,11 +51,31 @@ class SampleInfo(NamedTuple):
             raise TypeError("weights: probability and table_size must be numbers, as in a sample") from None
 
 
-class ReplaySample(NamedTuple):
-    """`data` is a plain nest of C-contiguous, writable arrays, which the library never changes afterwards."""
+if TYPE_CHECKING:  # A named tuple cannot be generic before Python 3.11, but `ReplaySample[...]` evaluates.
+    from typing_extensions import TypeVar
 
-    info: SampleInfo
-    data: Any
+    _Info = TypeVar("_Info", default=SampleInfo)
+    _Data = TypeVar("_Data", default=dict[str, Any])
+
+    class ReplaySample(NamedTuple, Generic[_Info, _Data]):
+        info: _Info
+        data: _Data
+
+else:
+
+    class ReplaySample(NamedTuple):
+        """What sampling returns. It unpacks as `info, data`.
+
+        To a type checker, plain `ReplaySample` is a batch whose `data` is a dict, as from a buffer, a view or
+        a mix. For any other nest write `ReplaySample[SampleInfo, Any]`.
+
+        Attributes:
+            info: The rows' keys, probabilities and priorities.
+            data: A plain nest of C-contiguous, writable arrays, which the library never changes afterwards.
+        """
+
+        info: SampleInfo
+        data: Any
 
 
 core.set_sample_types(ReplaySample, SampleInfo)

@@ -36,6 +36,7 @@ class Client:
 
     @property
     def server_address(self) -> str:
+        """What another `Client` or a `TrajectoryDataset` needs to reach the same server."""
         return self._address
 
     def trajectory_writer(
@@ -132,8 +133,8 @@ class Client:
     def mutate_priorities(
         self,
         table: str,
-        updates: Mapping[int, float] | None = None,
-        deletes: Iterable[int] | None = None,
+        updates: Mapping[Any, Any] | None = None,
+        deletes: Iterable[Any] | None = None,
         *,
         timeout: float | None = None,
     ) -> None:

@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -23,7 +23,9 @@ from replaycore._tables.client import Client
 from replaycore._tables.connection import Connection
 from replaycore.errors import DeadlineExceededError
 
-_INFO_DTYPES = SampleInfo(np.uint64, np.float64, np.int64, np.float64, np.int32)
+_INFO_DTYPES = (np.uint64, np.float64, np.int64, np.float64, np.int32)
+
+_Self = TypeVar("_Self", bound="TrajectoryDataset")
 
 
 class _Query(NamedTuple):
@@ -77,8 +79,9 @@ class TrajectoryDataset(Rebuilt):
             given, samples take their structure. Lists come back as tuples.
         rate_limiter_timeout_ms: Iteration ends, without an error, when no item comes for this long. -1 waits.
         max_samples: Each iteration ends after this many items. -1 never does.
-        max_in_flight_samples_per_worker, num_workers_per_iterator, max_samples_per_stream,
-        flexible_batch_size: Checked as in Reverb. They tune prefetching, of which there is none here.
+
+    `max_in_flight_samples_per_worker`, `num_workers_per_iterator`, `max_samples_per_stream` and
+    `flexible_batch_size` are checked as in Reverb. They tune prefetching, of which there is none here.
     """
 
     _OWN_ATTRIBUTES = ("_query", "_idle", "_process")
@@ -148,9 +151,7 @@ class TrajectoryDataset(Rebuilt):
             flexible_batch_size=flexible_batch_size,
         )
 
-    def batch(
-        self, batch_size: int, drop_remainder: bool = False, *, pad: bool = False
-    ) -> "TrajectoryDataset":
+    def batch(self, batch_size: int, drop_remainder: bool = False, *, pad: bool = False) -> "BatchedDataset":
         """A dataset of stacked items, each batch from one native call.
 
         Unequal lengths raise unless `pad` is set, which gives `{"data": nest, "length": nest of int32[B]}`.
@@ -165,9 +166,9 @@ class TrajectoryDataset(Rebuilt):
             drops_remainder=checks.flag("batch: drop_remainder", drop_remainder),
             pads=checks.flag("batch: pad", pad),
         )
-        return batched
+        return cast("BatchedDataset", batched)
 
-    def take(self, count: int) -> "TrajectoryDataset":
+    def take(self: _Self, count: int) -> _Self:
         """A dataset whose iterations end after this many items, or batches if it is batched. -1 takes all."""
         count = checks.integer("take: count", count, -1)
         taken, query = copy.copy(self), self._query
@@ -177,7 +178,7 @@ class TrajectoryDataset(Rebuilt):
         return taken
 
     @property
-    def element_spec(self) -> ReplaySample:
+    def element_spec(self) -> ReplaySample[Any, Any]:
         """A sample of `rc.Spec`s, from `dtypes` and `shapes` or else the table's signature."""
         query = self._query
         rows = () if query.batch_size is None else (query.batch_size if query.drops_remainder else None,)
@@ -186,10 +187,11 @@ class TrajectoryDataset(Rebuilt):
             data = {"data": data, "length": nests.apply(lambda _: Spec(rows, np.int32), data)}
         return ReplaySample(SampleInfo._make(Spec(rows, dtype) for dtype in _INFO_DTYPES), data)
 
-    def as_numpy_iterator(self) -> Iterator[ReplaySample]:
+    def as_numpy_iterator(self) -> Iterator[ReplaySample[Any, Any]]:
+        """The same as `iter(dataset)`."""
         return iter(self)
 
-    def __iter__(self) -> Iterator[ReplaySample]:
+    def __iter__(self) -> Iterator[ReplaySample[Any, Any]]:
         return self._samples(*self._take_reader())
 
     def _pickled(self) -> dict[str, Any]:
@@ -237,6 +239,19 @@ class TrajectoryDataset(Rebuilt):
 
         reading = Reading(expected, is_batched=query.batch_size is not None, pads=query.pads)
         return connection, connection.open_reader(number, reading, arrange)
+
+
+if TYPE_CHECKING:
+
+    class BatchedDataset(TrajectoryDataset):
+        """Tells a type checker that `info` holds arrays, where a single item's holds scalars."""
+
+        def as_numpy_iterator(self) -> Iterator[ReplaySample[SampleInfo, Any]]: ...
+
+        def __iter__(self) -> Iterator[ReplaySample[SampleInfo, Any]]: ...
+
+else:
+    BatchedDataset = TrajectoryDataset
 
 
 class DatasetRows:

@@ -80,6 +80,7 @@ class Server:
 
     @property
     def port(self) -> int:
+        """The number in "localhost:PORT". It is only a name: nothing listens there."""
         return self._port
 
     def localhost_client(self) -> Client:

@@ -17,7 +17,14 @@ from replaycore.rate_limiters import CallStats, RateLimiterInfo
 
 @dataclasses.dataclass(frozen=True)
 class TableInfo:
-    """A table's settings and counters. `num_unique_samples` counts the items drawn since a reset."""
+    """A table's settings and counters, from `client.server_info()` or `table.info`.
+
+    Attributes:
+        sampler_options, remover_options: The selectors.
+        rate_limiter_info: The limiter's settings, and its counts of inserts and samples.
+        current_size: The items that it holds.
+        num_unique_samples: The distinct items drawn since a reset.
+    """
 
     name: str
     sampler_options: selectors.Selector
@@ -108,10 +115,12 @@ class Table(Rebuilt):
 
     @property
     def name(self) -> str:
+        """What clients call it."""
         return self._described.name
 
     @property
     def info(self) -> TableInfo:
+        """Its settings and present counters. Until a server has it, it answers as an empty table."""
         counters = (0, 0, 0, 0) if self._home is None else self._home[0].counters(self._home[1], math.inf)
         return table_info(self._described, *counters)
 

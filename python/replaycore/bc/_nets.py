@@ -116,15 +116,18 @@ class MLP(Rebuilt):
         return f"MLP({self._layers.hidden_sizes}, activation={self._layers.activation!r})"
 
     def init(self, input_size: int, output_size: int, rng: np.random.Generator) -> Parameters:
+        """As `Network.init`."""
         return _initial(self._shapes(input_size, output_size), self._layers, rng)
 
     def forward(
         self, params: Parameters, inputs: Array, state: Array, is_first: Array
     ) -> tuple[Array, Array, Any]:
+        """As `Network.forward`."""
         values = self._layers.forward(params, _rows(inputs))
         return values[-1].reshape(*inputs.shape[:2], -1), state, values
 
     def backward(self, params: Parameters, cache: Any, output_gradient: Array) -> Parameters:
+        """As `Network.backward`."""
         gradients: dict[str, Array] = {}
         self._layers.backward(params, cache, _rows(output_gradient), gradients, to_input=False)
         return gradients
@@ -167,6 +170,7 @@ class GRU(Rebuilt):
         return f"GRU({', '.join(f'{name}={value!r}' for name, value in self._pickled().items())})"
 
     def init(self, input_size: int, output_size: int, rng: np.random.Generator) -> Parameters:
+        """As `Network.init`."""
         params = _initial(self._shapes(input_size, output_size), self._after, rng)
         params["gru/input_bias"][self.state_size : 2 * self.state_size] = 1  # Start out remembering.
         return params
@@ -174,6 +178,7 @@ class GRU(Rebuilt):
     def forward(
         self, params: Parameters, inputs: Array, state: Array, is_first: Array
     ) -> tuple[Array, Array, Any]:
+        """As `Network.forward`."""
         (batch, length, _), size = inputs.shape, self.state_size
         # Time-major from here on, so that each step's rows are contiguous.
         before = self._before.forward(params, _rows(inputs.swapaxes(0, 1)))
@@ -195,6 +200,7 @@ class GRU(Rebuilt):
         return after[-1].reshape(length, batch, -1).swapaxes(0, 1), state, (before, keep, steps, after)
 
     def backward(self, params: Parameters, cache: Any, output_gradient: Array) -> Parameters:
+        """As `Network.backward`."""
         before, keep, steps, after = cache
         (batch, length, _), size = output_gradient.shape, self.state_size
         gradients: dict[str, Array] = {}

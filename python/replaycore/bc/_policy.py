@@ -39,10 +39,12 @@ class Policy(Rebuilt):
 
     @property
     def observation_spec(self) -> Any:
+        """The nest of `rc.Spec` for one observation."""
         return self._model.obs.specs
 
     @property
     def action_spec(self) -> Any:
+        """The nest of `rc.Spec` for one action."""
         return self._model.action.specs
 
     def get_initial_state(self, batch_size: int) -> Any:

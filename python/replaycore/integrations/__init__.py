@@ -5,7 +5,11 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from replaycore.integrations import gymnasium, jax, ray, sb3, torch  # noqa: F401
+    from replaycore.integrations import gymnasium as gymnasium
+    from replaycore.integrations import jax as jax
+    from replaycore.integrations import ray as ray
+    from replaycore.integrations import sb3 as sb3
+    from replaycore.integrations import torch as torch
 
 _MODULES = ("gymnasium", "jax", "ray", "sb3", "torch")
 

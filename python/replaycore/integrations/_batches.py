@@ -10,7 +10,7 @@ from typing import Any
 
 from replaycore._base import checks
 from replaycore._mix import MixedInput, keep_part
-from replaycore._schema.sample import ReplaySample
+from replaycore._schema.sample import ReplaySample, SampleInfo
 from replaycore._tables import Client, TrajectoryDataset, part_of
 from replaycore.errors import DeadlineExceededError
 
@@ -101,10 +101,10 @@ class _Worker:
             self.results.put(_Failure(error, time.monotonic()))
 
 
-class Prefetcher(Iterator[ReplaySample]):
-    """Keeps up to `size` batches ready, from the first `next` on. After an error, `next` tries again.
+class Prefetcher(Iterator[ReplaySample[SampleInfo, Any]]):
+    """What `prefetch` returns: an iterator of samples, and a context manager that closes it.
 
-    `produce` runs in the background, and `receive` in the caller's thread.
+    It keeps up to `size` batches ready, from the first `next` on. After an error, `next` tries again.
     """
 
     __module__ = "replaycore.integrations"  # Users meet it in reprs and errors.
@@ -112,11 +112,12 @@ class Prefetcher(Iterator[ReplaySample]):
     def __init__(
         self, produce: Callable[[], Any], size: int, receive: Callable[[Any], None] | None = None
     ) -> None:
+        """`produce` runs in the background, and `receive` in the caller's thread."""
         self._worker = _Worker(produce, checks.integer("prefetch: size", size, 1, _MOST_AHEAD))
         self._receive = receive
         self._stop = weakref.finalize(self, self._worker.stop)
 
-    def __next__(self) -> ReplaySample:
+    def __next__(self) -> ReplaySample[SampleInfo, Any]:
         worker, asked = self._worker, time.monotonic()
         while not worker.stopped:
             if worker.thread is None:

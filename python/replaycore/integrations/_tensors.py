@@ -38,10 +38,11 @@ def each(change: Callable[[nests.Path, Any], Any], node: Any, path: nests.Path =
     return nests.rebuild(node, dict(enumerate(parts)))
 
 
-def with_tensors(sample: ReplaySample) -> ReplaySample:
+def with_tensors(sample: ReplaySample[Any, Any]) -> ReplaySample:
     info, data = sample
-    if isinstance(info, SampleInfo) and type(info.key) is np.uint64 and int(info.key) < 2**63:
-        info = info._replace(key=np.int64(info.key))  # A DataLoader cannot convert a uint64 scalar.
+    key: Any = info.key if isinstance(info, SampleInfo) else None
+    if type(key) is np.uint64 and int(key) < 2**63:
+        info = info._replace(key=np.int64(key))  # A DataLoader cannot convert a uint64 scalar.
     return ReplaySample(info, each(_as_tensor, data))
 
 

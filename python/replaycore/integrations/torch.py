@@ -11,7 +11,7 @@ from replaycore._base.extras import require
 from replaycore._base.pickling import Rebuilt
 from replaycore._schema.passes import Deal, Passes
 from replaycore._schema.protocols import Source
-from replaycore._schema.sample import ReplaySample
+from replaycore._schema.sample import ReplaySample, SampleInfo
 from replaycore.integrations._batches import Batches, Prefetcher
 
 require("torch", extra="torch", purpose="replaycore.integrations.torch")
@@ -23,7 +23,7 @@ from replaycore.integrations._tensors import each, with_tensors  # noqa: E402
 __all__ = ["Dataset", "prefetch"]
 
 
-class Dataset(torch.utils.data.IterableDataset[ReplaySample], Rebuilt):
+class Dataset(torch.utils.data.IterableDataset[ReplaySample[SampleInfo, Any]], Rebuilt):
     """Yields samples whose `data` is tensors, without a copy. Give a DataLoader `batch_size=None`.
 
     Args:
@@ -52,7 +52,7 @@ class Dataset(torch.utils.data.IterableDataset[ReplaySample], Rebuilt):
         self._iterations = 0
         self._unfinished: Iterator[ReplaySample] | None = None
 
-    def __iter__(self) -> Iterator[ReplaySample]:
+    def __iter__(self) -> Iterator[ReplaySample[SampleInfo, Any]]:
         self._iterations += 1  # Now, since a persistent worker may never be asked for a batch.
         return self._samples()
 

@@ -251,10 +251,12 @@ class ShardedReplayBuffer(BufferBase):
 
     @property
     def nbytes(self) -> int:
+        """The memory that steps and their index take, over the shards."""
         return int(sum(self._ask("nbytes", "attribute", "nbytes").values()))
 
     @property
     def max_size(self) -> int:
+        """The most items that the shards hold together."""
         return int(self._config.options["max_size"])
 
     @property
@@ -264,6 +266,7 @@ class ShardedReplayBuffer(BufferBase):
 
     @property
     def signature(self) -> dict[str, Any] | None:
+        """As `ReplayBuffer.signature`."""
         running_ray("signature")
         signature: dict[str, Any] | None = registry.get(f"{self._open()._config.token}/signature")
         return signature

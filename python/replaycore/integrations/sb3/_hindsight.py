@@ -83,6 +83,7 @@ class HerReplayBuffer(ReplayBuffer, stable_baselines3.HerReplayBuffer):  # type:
         done: Array,
         infos: list[dict[str, Any]],
     ) -> None:
+        """Stores one step of each environment, and with `copy_info_dict` its info."""
         if len(infos) != self.n_envs:
             raise ValueError(
                 f"add: expected an info for each of {self.n_envs} environments, got {len(infos)}"
@@ -96,7 +97,7 @@ class HerReplayBuffer(ReplayBuffer, stable_baselines3.HerReplayBuffer):  # type:
             self._infos[position] = infos
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
-        """The rows with new goals come last."""
+        """Draws a batch in which `her_ratio` of the rows, the last ones, have new goals and rewards."""
         if self.size() == 0:
             raise RuntimeError(_TOO_EARLY)
         try:
@@ -130,6 +131,7 @@ class HerReplayBuffer(ReplayBuffer, stable_baselines3.HerReplayBuffer):  # type:
             self._is_mid_episode = False
 
     def reset(self) -> None:
+        """Drops every step."""
         super().reset()
         self._infos, self._is_mid_episode = None, False
 

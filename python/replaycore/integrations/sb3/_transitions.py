@@ -88,6 +88,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         done: Array,
         infos: list[dict[str, Any]],
     ) -> None:
+        """Stores one step of each environment. The arguments are in Stable-Baselines3's order."""
         if self.size() == 0 and self._buffer.signature is None:
             self._choose_storage(obs, next_obs)
         truncated = np.zeros(self.n_envs, bool)
@@ -112,6 +113,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.full = self.full or self.pos == 0
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
+        """Draws uniformly, and returns the stock named tuple. A `VecNormalize` as `env` normalises it."""
         if len(self._buffer) == 0:
             self._buffer.end_episode()  # Training may start before the first window is complete.
         data = self._buffer.sample(batch_size).data
@@ -124,11 +126,13 @@ class ReplayBuffer(buffers.ReplayBuffer):
         )
 
     def to_torch(self, array: Array, copy: bool = True) -> torch.Tensor:
+        """The array as a tensor on the buffer's device."""
         if not copy and self.device == _CPU and type(array) is np.ndarray:
             return torch.from_numpy(array)  # The same tensor, in a third of the time.
         return super().to_torch(array, copy)
 
     def reset(self) -> None:
+        """Drops every step."""
         super().reset()
         self._buffer.clear()
 
