@@ -209,3 +209,21 @@ def test_the_gru_remembers_a_cue_and_the_mlp_cannot():
 
     assert final_accuracy(bc.GRU(16)) > 0.99
     assert final_accuracy(bc.MLP()) < 0.32  # Chance is 0.25, with a deviation of 0.014.
+
+
+@pytest.mark.parametrize("spec", [DISCRETE, rc.Spec((2,), np.float32, [-1, -2], [1, 2])], ids=str)
+def test_the_short_cuts_for_plain_batches_and_networks_change_no_bit(spec):
+    class Derived(bc.MLP):
+        pass
+
+    rng = np.random.default_rng(0)
+    plain, general = (bc.Agent(VECTOR, spec, kind((8, 8)), bc.Adam(), seed=0) for kind in (bc.MLP, Derived))
+    for _ in range(5):
+        obs = rng.standard_normal((16, *VECTOR.shape)).astype(VECTOR.dtype)
+        obs[0, 0] = 1e30  # Finite, though its square is not.
+        action = rng.uniform(spec.minimum, spec.maximum, (16, *spec.shape)).astype(spec.dtype)
+        quick = plain.train({"obs": obs, "action": action})
+        slow = general.train({"obs": obs.tolist(), "action": action.tolist()})
+        assert (quick.loss, quick.accuracy) == (slow.loss, slow.accuracy)
+        np.testing.assert_array_equal(quick.per_example, slow.per_example, strict=True)
+    np.testing.assert_equal(plain.variables, general.variables)

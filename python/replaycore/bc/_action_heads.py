@@ -5,6 +5,7 @@ the gradient of each row's loss for its columns, and how many discrete elements 
 """
 
 import abc
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from replaycore._base import checks
 from replaycore._base.arrays import Array
 from replaycore.bc._layout import LeafSpec, integer_range
-from replaycore.bc._nets import MAX_WIDTH, TOO_LARGE, ones, sigmoid
+from replaycore.bc._nets import MAX_WIDTH, ONE, TOO_LARGE, ones, sigmoid
 
 MIN_DEVIATION = 1e-3
 
@@ -35,8 +36,14 @@ class Head(abc.ABC):
     low: Array
     high: Array
 
+    @functools.cached_property
+    def _bounds(self) -> list[Array]:
+        """Scalars where the elements agree, since broadcasting along short rows is slow."""
+        return [np.array(b.flat[0]) if np.all(b == b.flat[0]) else b for b in (self.low, self.high)]
+
     def check(self, actions: Array) -> None:
-        inside = (actions >= self.low) & (actions <= self.high)
+        low, high = self._bounds
+        inside = (actions >= low) & (actions <= high)
         if np.count_nonzero(inside) < inside.size:  # Several times faster than `all` on one batch
             value = actions[~inside][0]
             advice = "Correct or rescale the data, or widen the action spec."
@@ -86,15 +93,15 @@ class Categorical(Head):
             outputs = np.where(self.allowed.ravel(), outputs, np.float32(-np.inf))
         outputs = outputs.reshape(-1, self.classes)
         best = outputs.argmax(axis=1)
-        starts = np.arange(0, outputs.size, self.classes)
+        starts = _starts(*outputs.shape)
         chosen = starts + labels
         # Repeating a column is faster than broadcasting it along short rows.
         shifted = outputs.ravel() - outputs.take(starts + best).repeat(self.classes)
         gradient = np.exp(shifted)
         totals = gradient.reshape(outputs.shape).dot(ones(self.classes))
         gradient /= totals.repeat(self.classes)
-        gradient[chosen] -= 1
-        losses = np.log(totals) - shifted.take(chosen)
+        gradient[chosen] -= ONE
+        losses = np.log(totals) - shifted[chosen]
         if self.width > self.classes:
             losses = losses.reshape(len(actions), -1).sum(axis=1)
         return losses, gradient.reshape(-1, self.width), int(np.count_nonzero(best == labels))
@@ -108,6 +115,11 @@ class Categorical(Head):
         greedy = self.greedy(outputs)
         uniform = rng.integers(self.low, self.high, greedy.shape, endpoint=True).astype(greedy.dtype)
         return np.where(rng.random(greedy.shape) < exploration.epsilon, uniform, greedy)
+
+
+@functools.lru_cache(maxsize=8)
+def _starts(rows: int, width: int) -> Array:
+    return np.arange(0, rows * width, width)
 
 
 class SquaredError(Head):

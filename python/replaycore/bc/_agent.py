@@ -223,7 +223,11 @@ class Agent(Rebuilt):
     def _outputs(self, batch: Batch) -> tuple[Array, Any]:
         """Returns the real steps' outputs, and the network's cache."""
         model = self._model
-        outputs, _, cache = model.forward(_padded(model.encoder(batch.obs), batch), None, batch.is_first)
+        features = model.encoder(batch.obs)
+        if model.dense is not None and batch.mask is None:
+            values = model.dense.forward(model.params, features)
+            return values[-1], values
+        outputs, _, cache = model.forward(_padded(features, batch), None, batch.is_first)
         return outputs if batch.mask is None else outputs[batch.mask.ravel()], cache
 
     def _evaluate(self, batch: Batch) -> tuple[LossInfo, Array, Any]:
@@ -238,9 +242,10 @@ class Agent(Rebuilt):
         loss = float(np.add.reduce(weighted, dtype=np.float64)) / len(losses)
         if not math.isfinite(loss):
             raise ValueError(_non_finite(f"the loss is non-finite ({loss})"))
-        per_step = _padded(losses, batch)
         if self._rank == 1:
-            return LossInfo(loss, per_step[:, 0], None, accuracy), gradients, cache
+            per_example = losses if batch.mask is None else _padded(losses, batch)[:, 0]
+            return LossInfo(loss, per_example, None, accuracy), gradients, cache
+        per_step = _padded(losses, batch)
         lengths = batch.shape[1] if batch.mask is None else np.maximum(batch.mask.sum(axis=1), 1)
         per_example = (per_step.sum(axis=1, dtype=np.float64) / lengths).astype(np.float32)
         return LossInfo(loss, per_example, per_step, accuracy), gradients, cache
@@ -248,7 +253,11 @@ class Agent(Rebuilt):
     def _learn(self, batch: Batch, row_gradients: Array, cache: Any, optimizer: Optimizer) -> None:
         model, rows = self._model, len(row_gradients)
         row_gradients = row_gradients * (1 / rows if batch.weights is None else batch.weights[:, None] / rows)
-        gradients = model.network.backward(model.params, cache, _padded(row_gradients, batch))
+        if model.dense is not None and batch.mask is None:
+            gradients: Any = {}
+            model.dense.backward(model.params, cache, row_gradients, gradients, to_input=False)
+        else:
+            gradients = model.network.backward(model.params, cache, _padded(row_gradients, batch))
         gradient = model.join(gradients, "backward")
         norm = _norm(gradient)
         if norm > self._max_norm:
@@ -257,10 +266,10 @@ class Agent(Rebuilt):
             raise ValueError(_non_finite(f"the gradient is non-finite or too large (norm {norm:g})"))
         step, count, slots = self._progress
         change, slots = optimizer._update(gradient, slots, count + 1, optimizer._rate(step))
-        updated = self._model.flat - change
+        updated = np.subtract(model.flat, change, change)
         if not math.isfinite(_norm(updated)):
             raise ValueError(_non_finite("this step would make the weights non-finite"))
-        self._model.flat[:], self._progress = updated, Progress(step + 1, count + 1, slots)
+        model.flat[...], self._progress = updated, Progress(step + 1, count + 1, slots)
 
 
 def _check_loss_fn(loss_fn: Any, gaussian: bool) -> None:

@@ -28,6 +28,11 @@ class Batch(NamedTuple):
 
 def read_batch(data: Any, weights: Any, model: Model, rank: int) -> Batch:
     fields = _fields(data)
+    if rank == 1 and weights is None and not model.state_size and fields.get("mask") is None:
+        obs, action = [fields["obs"]], [fields["action"]]
+        if (count := model.obs.ready_rows(obs[0])) and count == model.action.ready_rows(action[0]):
+            model.heads[0].check(action[0])
+            return Batch((count, 1), obs, action, None, None, None)
     obs = model.obs.flatten(fields["obs"])
     outer = model.obs.outer_shape(obs, rank, _ADVICE[rank])
     action = shaped_actions(model, fields["action"], outer, _ADVICE[rank])
@@ -81,6 +86,8 @@ def checked_mask(mask: Array | None) -> Array | None:
 def _fields(data: Any) -> Mapping[str, Any]:
     if isinstance(data, tuple) and getattr(data, "_fields", None) == ("info", "data"):
         data = data[1]
+    if type(data) is dict and "obs" in data and "action" in data:
+        return data
     data = _as_mapping(data)
     if isinstance(data, Mapping) and data.keys() == {"data", "length"}:  # A dataset's batch(pad=True)
         inner = _as_mapping(data["data"])

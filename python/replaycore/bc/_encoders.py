@@ -1,5 +1,6 @@
 """Turns nested observations into the rows of float32 features that a network reads."""
 
+import math
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -65,7 +66,7 @@ class LeafEncoder:
             levels = rows.astype(np.int64) - self.low
             rows = (levels[..., None] == np.arange(self.levels)).reshape(count, -1)
         features = rows.astype(dtype, copy=False)
-        if rows.dtype.kind == "f" and _count_finite(features) < features.size:
+        if rows.dtype.kind == "f" and not _is_finite(features.astype(np.float32, copy=False).ravel()):
             raise ValueError(
                 f"{self.leaf.label} holds NaN or infinity (as float32), which would make the loss and the "
                 "action non-finite. Repair or mask those steps."
@@ -125,6 +126,8 @@ class Encoder:
         return mean, np.sqrt(squares / count)
 
     def _join(self, rows: list[Array], dtype: np.dtype[Any]) -> Array:
+        if len(rows) == 1:
+            return self.parts[0](rows[0], dtype)
         features = [part(leaf, dtype) for part, leaf in zip(self.parts, rows, strict=True) if part.size]
         return features[0] if len(features) == 1 else np.concatenate(features, axis=1)
 
@@ -147,8 +150,9 @@ def choice_for(specs: Any, choice: Any, path: nests.Path) -> Any:
     return choice
 
 
-def _count_finite(features: Array) -> int:
-    return int(np.count_nonzero(np.isfinite(features.astype(np.float32, copy=False))))
+def _is_finite(values: Array) -> bool:
+    """The sum of squares is quicker, and settles it unless it overflows."""
+    return math.isfinite(values.dot(values)) or bool(np.isfinite(values).all())
 
 
 def _default_kind(leaf: LeafSpec) -> str:

@@ -58,13 +58,20 @@ class Layout:
     def flatten(self, value: Any, name: str | None = None) -> list[Array]:
         """Returns the leaves of `value`, which must have the specs' structure."""
         name = name or self.name
-        if isinstance(self.specs, Spec):  # The usual case, twice in every training step
+        if isinstance(self.specs, Spec):  # The usual case, at every call of a policy
             return [_numbers(value, name, ())]
         try:
             value = nests.conform(value, self.specs, name)
         except TypeError as error:  # Every fault in a batch is a ValueError.
             raise ValueError(str(error)) from None
         return [_numbers(nests.at(value, leaf.path), name, leaf.path) for leaf in self.leaves]
+
+    def ready_rows(self, value: Any) -> int:
+        """The rows of one array that needs no more checks and no cast, as in most batches. Otherwise 0."""
+        spec = self.specs
+        if type(value) is np.ndarray and type(spec) is Spec and value.ndim and value.dtype == spec.dtype:
+            return len(value) if value.shape[1:] == spec.shape else 0
+        return 0
 
     def unflatten(self, values: Sequence[Any]) -> Any:
         return nests.fill(self._numbered, values)

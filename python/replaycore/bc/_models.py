@@ -13,7 +13,7 @@ from replaycore.bc import _scaling
 from replaycore.bc._action_heads import Categorical, SquaredError, make_head
 from replaycore.bc._encoders import MEAN, SCALE, Encoder
 from replaycore.bc._layout import Layout, specs_to_json
-from replaycore.bc._nets import MAX_PARAMETERS, MAX_WIDTH, Network, Parameters, Shapes, describe_network
+from replaycore.bc._nets import MAX_PARAMETERS, MAX_WIDTH, MLP, Network, Parameters, Shapes, describe_network
 
 # The statistics that each flag in a file's header stands for
 _FLAGS = {"normalized": (MEAN, SCALE), "scaled": (_scaling.MEAN, _scaling.LOG_SCALE)}
@@ -30,6 +30,8 @@ class Model:
     ) -> None:
         self.obs, self.action, self.network, self.gaussian = obs, action, network, gaussian
         self.state_size, self.encoder = state_size, encoder
+        # A plain MLP needs no time axis, no state and no check of what it returns.
+        self.dense = network._layers if type(network) is MLP else None
         self.heads = [make_head(leaf, gaussian) for leaf in action.leaves]
         edges = [0, *itertools.accumulate(head.width for head in self.heads)]
         self.columns = [slice(*pair) for pair in itertools.pairwise(edges)]
@@ -74,12 +76,16 @@ class Model:
 
     def join(self, arrays: Parameters, source: str) -> Array:
         """Returns one array for each parameter as a new vector, laid out like `flat`."""
-        got: Any = arrays
-        if isinstance(arrays, Mapping):
-            got = {name: np.asarray(value).shape for name, value in arrays.items()}
-        if got != self.shapes:
-            raise ValueError(f"the network's {source} must return arrays of shapes {self.shapes}, got {got}")
-        return np.concatenate([arrays[name] for name in self.shapes], axis=None, dtype=np.float32)
+        if self.dense is None:
+            got: Any = arrays
+            if isinstance(arrays, Mapping):
+                arrays = {name: np.asarray(value) for name, value in arrays.items()}
+                got = {name: value.shape for name, value in arrays.items()}
+            if got != self.shapes:
+                raise ValueError(
+                    f"the network's {source} must return arrays of shapes {self.shapes}, got {got}"
+                )
+        return np.concatenate([arrays[name].ravel() for name in self.shapes], dtype=np.float32)
 
     def split(self, vector: Array) -> dict[str, Array]:
         pieces = np.split(vector, list(itertools.accumulate(map(math.prod, self.shapes.values())))[:-1])

@@ -18,6 +18,7 @@ MAX_LAYERS = 256
 MAX_WIDTH = 2**20
 MAX_PARAMETERS = 2**28
 TOO_LARGE = 1e38  # A setting must be below it to fit float32.
+ONE = np.array(1, np.float32)  # numpy converts a Python number anew in every operation.
 
 
 @runtime_checkable
@@ -63,12 +64,12 @@ class Dense:
 
     def forward(self, params: Parameters, rows: Array) -> list[Array]:
         """Returns the input and every layer's output."""
-        values = [rows]
+        values, hidden = [rows], len(self.hidden_sizes)
         for i, (weight, bias) in enumerate(self.names):
             rows = rows.dot(params[weight])  # `@` is measurably slower to dispatch.
             rows += params[bias]
-            if i < len(self.hidden_sizes):
-                rows = np.tanh(rows, out=rows) if self.activation == "tanh" else np.maximum(rows, 0, out=rows)
+            if i < hidden:
+                rows = np.tanh(rows, rows) if self.activation == "tanh" else np.maximum(rows, 0, out=rows)
             values.append(rows)
         return values
 
@@ -83,7 +84,8 @@ class Dense:
     ) -> Array:
         """Puts the parameters' gradients `into` a dict. Returns the input's gradient, if `to_input`."""
         summing = ones(len(gradient))
-        for i, (weight, bias) in reversed(list(enumerate(self.names))):
+        for i in range(len(self.names) - 1, -1, -1):
+            weight, bias = self.names[i]
             if i < len(self.hidden_sizes):
                 gradient = self._through_activation(gradient, values[i + 1])
             into[weight], into[bias] = values[i].T.dot(gradient), summing.dot(gradient)
@@ -95,7 +97,7 @@ class Dense:
         if self.activation == "relu":
             return gradient * (output > 0)
         result = np.square(output)  # One temporary, so that the layer stays in cache.
-        np.subtract(1, result, out=result)
+        np.subtract(ONE, result, result)
         result *= gradient
         return result
 

@@ -1,6 +1,7 @@
 """Optimisers. They hold settings only: the agent keeps their state, so agents can share one."""
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -25,6 +26,8 @@ class Optimizer(abc.ABC):
 
     def _rate(self, step: int) -> float:
         rate = self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
+        if type(rate) is float and 0 <= rate < TOO_LARGE:
+            return rate
         return checks.real(f"{self._kind}: learning_rate", rate, 0, below=TOO_LARGE)
 
     @abc.abstractmethod
@@ -60,11 +63,12 @@ class Adam(Optimizer, Rebuilt):
     def _update(
         self, gradient: Array, slots: list[Array], count: int, rate: float
     ) -> tuple[Array, list[Array]]:
-        mean = self._beta1 * slots[0]
-        mean += (1 - self._beta1) * gradient
+        keep_mean, to_mean, keep_square, to_square = _decays(self._beta1, self._beta2)
+        mean = keep_mean * slots[0]
+        mean += to_mean * gradient
         square = gradient * gradient
-        square *= 1 - self._beta2
-        square += self._beta2 * slots[1]
+        square *= to_square
+        square += keep_square * slots[1]
         correction = (1 - self._beta2**count) ** 0.5
         change = np.sqrt(square)
         change += self._epsilon * correction
@@ -95,6 +99,12 @@ class SGD(Optimizer, Rebuilt):
 
 
 SLOTS = {kind._kind: kind._slots for kind in (Adam, SGD)}
+
+
+@functools.lru_cache(maxsize=8)
+def _decays(beta1: float, beta2: float) -> list[Array]:
+    """As arrays, like `_nets.ONE`."""
+    return [np.array(factor, np.float32) for factor in (beta1, 1 - beta1, beta2, 1 - beta2)]
 
 
 def _without_subnormals(slots: list[Array], count: int) -> list[Array]:
