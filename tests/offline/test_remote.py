@@ -3,6 +3,7 @@
 import errno
 import http.server
 import io
+import tempfile
 import threading
 
 import h5py
@@ -247,6 +248,21 @@ def test_h5pys_lock_is_never_held_while_the_server_is_awaited(server, monkeypatc
     monkeypatch.setattr(Handler, "do_GET", noting)
     read_all(server.url("data.h5"))
     assert set(was_free) == {True}
+
+
+@pytest.mark.parametrize(("has_ranges", "has_length"), [(True, True), (False, True), (False, False)])
+def test_an_hdf5_file_is_copied_once(server, monkeypatch, has_ranges, has_length):
+    written = []
+
+    class Counting(io.BytesIO):
+        def write(self, data):
+            written.append(len(data))
+            return super().write(data)
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", Counting)
+    server.has_ranges, server.has_length = has_ranges, has_length
+    assert_same(read_all(server.url("data.h5")), EPISODES)
+    assert sum(written) == len(server.files["/bucket/data.h5"])
 
 
 def test_a_disk_error_that_zipfile_hides_is_no_bad_record(tmp_path, contents, monkeypatch):

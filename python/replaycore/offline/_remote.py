@@ -8,9 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import Any
-
-from replaycore.offline import _limits
+from typing import IO, Any, cast
 
 _ERRNOS: dict[type[OSError], int] = {
     FileNotFoundError: errno.ENOENT,
@@ -18,6 +16,7 @@ _ERRNOS: dict[type[OSError], int] = {
     TimeoutError: errno.ETIMEDOUT,
     ConnectionError: errno.EIO,
 }
+_COPIED_BYTES = 16 << 20  # at a time
 _BY_STATUS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
 
 
@@ -123,16 +122,7 @@ class Stream(io.RawIOBase):
         if count <= 0:
             return b""
         with self._watching():
-            try:
-                data = self._fetch(count)
-            except ValueError:  # This is how fsspec says that a server ignores ranges.
-                if self._is_copy or not is_http(self._fs):
-                    raise
-                with self._fs.open(self._path, "rb", block_size=0) as whole:
-                    self._copy(whole)
-                if self._handle.tell() != self._size:
-                    raise OSError(f"it had {self._size:,} bytes, and then {self._handle.tell():,}") from None
-                data = self._fetch(count)
+            data = self._fetch(self._position, count)
         self._position += count
         return data
 
@@ -142,24 +132,51 @@ class Stream(io.RawIOBase):
         view[: len(data)] = data
         return len(data)
 
+    def local_copy(self) -> IO[bytes]:
+        """The whole file on disk, for as long as this stream is open. It is copied at most once."""
+        with self._watching():
+            if not self._is_copy:
+                copy = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+                for start in range(0, self._size, _COPIED_BYTES):
+                    data = self._fetch(start, min(_COPIED_BYTES, self._size - start))
+                    if self._is_copy:  # The server ignores ranges, so that fetched it all.
+                        copy.close()
+                        break
+                    copy.write(data)
+                else:
+                    self._handle, self._is_copy = copy, True
+        return cast(IO[bytes], self._handle)
+
     def close(self) -> None:
         self._opened.close()
         super().close()
 
-    def _fetch(self, count: int) -> bytes:
-        self._handle.seek(self._position)
+    def _fetch(self, start: int, count: int) -> bytes:
+        try:
+            return self._range(start, count)
+        except ValueError:  # This is how fsspec says that a server ignores ranges.
+            if self._is_copy or not is_http(self._fs):
+                raise
+            with self._fs.open(self._path, "rb", block_size=0) as whole:
+                self._copy(whole)
+            if self._handle.tell() != self._size:
+                raise OSError(f"it had {self._size:,} bytes, and then {self._handle.tell():,}") from None
+            return self._range(start, count)
+
+    def _range(self, start: int, count: int) -> bytes:
+        self._handle.seek(start)
         data: bytes = self._handle.read(count)
         while len(data) < count and (more := self._handle.read(count - len(data))):
             data += more
         if len(data) != count:
-            raise OSError(f"it ended after {self._position + len(data):,} of {self._size:,} bytes")
+            raise OSError(f"it ended after {start + len(data):,} of {self._size:,} bytes")
         return data
 
     def _copy(self, source: Any) -> None:
         """Most formats need to seek, so what can only be read in order goes to a temporary file."""
         self._handle = self._opened.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._is_copy = True
-        shutil.copyfileobj(source, self._handle, _limits.CHUNK_BYTES)
+        shutil.copyfileobj(source, self._handle, _COPIED_BYTES)
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:

@@ -2,16 +2,12 @@
 
 import contextlib
 import math
-import shutil
-import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
 from replaycore._base import extras
 from replaycore.offline import _limits, _remote
 from replaycore.offline._formats import _values
-
-_COPIED_BYTES = 16 << 20  # at a time
 
 
 def library() -> Any:
@@ -26,13 +22,8 @@ def open_file(handle: IO[bytes]) -> Iterator[Any]:
     collection came upon any h5py object, which takes the same lock, both would wait for ever.
     """
     h5py = library()
-    with contextlib.ExitStack() as opened:
-        local = handle
-        if isinstance(handle, _remote.Stream):
-            local = opened.enter_context(tempfile.TemporaryFile())
-            handle.seek(0)
-            shutil.copyfileobj(handle, local, _COPIED_BYTES)
-        yield opened.enter_context(h5py.File(local, "r"))
+    with h5py.File(handle.local_copy() if isinstance(handle, _remote.Stream) else handle, "r") as file:
+        yield file
 
 
 class Dataset:
