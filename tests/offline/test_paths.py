@@ -1,5 +1,7 @@
 """Finding the files, and checking the options."""
 
+import errno
+import os
 import pickle
 import sys
 import zipfile
@@ -107,3 +109,25 @@ def test_public_names_report_their_public_module(runs):
         assert named.__module__ == "replaycore.offline"
     assert b"offline._" not in pickle.dumps(next(reader))
     reader.close()
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["runs", "runs/z/1.jsonl", "runs/z/*", "runs/*/*.jsonl", "*/*/1.jsonl", "runs/**/1*", "**/1*", "runs/**"],
+)
+def test_a_folder_that_cannot_be_read_is_named(runs, monkeypatch, path):
+    def refusing(call, depth):  # Modes would not stop root.
+        def refused(name=".", **options):
+            if os.fspath(name).rstrip("/").split("/")[depth:][:1] == ["z"]:
+                raise PermissionError(errno.EACCES, "Permission denied", name)
+            return call(name, **options)
+
+        return refused
+
+    (runs / "z/loop").unlink()
+    with monkeypatch.context() as patch:
+        for name, depth in {"scandir": -1, "stat": -2, "lstat": -2}.items():
+            patch.setattr(os, name, refusing(getattr(os, name), depth))
+        with pytest.raises(PermissionError, match="runs/z"):
+            read(path)
+        assert len(read("runs/*.json").files) == 2  # This has no need of it.

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import glob
 import os
 import pathlib
@@ -19,6 +20,7 @@ Path = str | os.PathLike[str]
 Paths = Path | Sequence[Path]
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 class _Disk:
@@ -27,7 +29,30 @@ class _Disk:
     isdir = staticmethod(os.path.isdir)
 
     def glob(self, pattern: str) -> list[str]:
+        """Python's `glob` passes over a folder that it cannot read, so those on the way are tried first."""
+        parts = pattern.split("/")
+        for count, part in enumerate(parts):
+            lead = "".join(f"{name}/" for name in parts[:count])
+            folders = glob.glob(lead, recursive=True) if glob.has_magic(lead) else [lead or "./"]
+            for folder in folders + (glob.glob(f"{lead}**/", recursive=True) if part == "**" else []):
+                if glob.has_magic(part):
+                    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                        os.scandir(folder).close()
+                elif part:
+                    self.exists(folder + part)
         return glob.glob(pattern, recursive=True)
+
+    def exists(self, path: str) -> bool:
+        """`os.path.exists` would say no where a folder is closed to us, or the disk fails."""
+        try:
+            os.stat(path)
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            return False
+        except ValueError:  # a null byte
+            return False
+        return True
 
     def find(self, folder: str) -> list[str]:
         def fail(error: OSError) -> None:
@@ -81,7 +106,7 @@ class File:
     def exists(self) -> bool:
         """Raises OSError if that cannot be told. fsspec's `exists` would say no."""
         if self.is_local:
-            return os.path.exists(self.path)
+            return bool(self.fs.exists(self.path))
         try:
             with self._accessing():
                 return bool(self.fs.exists(self.path) or self.fs.info(self.path))
@@ -90,7 +115,7 @@ class File:
 
     def is_file(self) -> bool:
         """On disk it must be a regular one, since opening a pipe would wait for ever."""
-        return os.path.isfile(self.path) if self.is_local else self.exists()
+        return self.exists() and (not self.is_local or os.path.isfile(self.path))
 
     def is_folder(self) -> bool:
         with self._accessing():

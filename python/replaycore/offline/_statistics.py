@@ -9,6 +9,7 @@ import numpy as np
 
 from replaycore._base import nests
 from replaycore._base.arrays import Array
+from replaycore._schema import paths
 from replaycore.offline import _cameras, _files, _given, _limits
 from replaycore.offline._options import Layout, OnBadRecord, Options
 from replaycore.offline._source import Source, of_one_policy
@@ -43,7 +44,8 @@ def statistics(
             `Episode`.
 
     Returns:
-        A dict by path, such as "action" or "obs/images/top". A path is a tuple if a key has a "/" in it.
+        A dict by path, such as "action" or "obs/images/top". A path is a tuple if a key has a "/" in it, or
+        is text that spells a whole number.
     """
     options = Options(columns, policy_id, max_episode_steps, on_bad_record, layout, resize, split)
     opened = Source(source, options, storage_options, "statistics")
@@ -58,7 +60,7 @@ def statistics(
                     tallies[path] = Tally(leaf, str(path))
                 tallies[path].add(leaf)
     opened.give_warnings()
-    named = {_name(path): tally for path, tally in tallies.items()}
+    named = {paths.spell(path): tally for path, tally in tallies.items()}
     for name, tally in named.items():
         if tally.not_finite:
             message = (
@@ -66,10 +68,6 @@ def statistics(
             )
             warnings.warn(message, stacklevel=2)
     return {name: tally.figures() for name, tally in named.items()}
-
-
-def _name(path: nests.Path) -> Any:
-    return path if any("/" in str(key) for key in path) else "/".join(map(str, path))
 
 
 class Tally:
