@@ -1,14 +1,17 @@
 """Packed columns are pickles, and reading one must never run what it names."""
 
+import base64
 import collections
 import os
 import pickle
 
+import lz4.frame
 import numpy as np
 import pytest
 from fuzz import fuzz_packed
 from offline.samples import line, make_episodes, pack, pack_bytes, save_lines, table
 from replaycore.offline import _limits, read
+from replaycore.offline._formats import _packed
 from replaycore.offline._formats._packed import Unpacker
 
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -119,3 +122,19 @@ def test_refusals_name_their_cause(monkeypatch, cause):
 def test_a_short_run_of_the_fuzzer():
     outcomes = fuzz_packed.run(seed=0, cases=5000)
     assert min(outcomes["read"], outcomes["refused"]) > 250
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_the_quicker_libraries_for_large_values_accept_and_refuse_the_same(monkeypatch, is_installed):
+    if not is_installed:
+        monkeypatch.setattr(_packed, "_if_installed", lambda name: None)
+    array = np.random.default_rng(0).integers(0, 4, 100_000)
+    data = pickle.dumps(array, 5)
+    frame = lz4.frame.compress(data)
+    np.testing.assert_array_equal(Unpacker().unpack(base64.b64encode(frame).decode()), array)
+    np.testing.assert_array_equal(Unpacker().unpack(base64.encodebytes(frame).decode()), array)
+    header = 15  # bytes, with the size of the content
+    shorter, longer = (frame[:header] + lz4.frame.compress(other)[header:] for other in (data[:-9], data * 2))
+    for damaged in (frame[:-4], frame[: len(frame) // 2], frame + b"x", frame + frame, shorter, longer):
+        with pytest.raises(ValueError, match="the packed data is damaged"):
+            Unpacker().unpack(base64.b64encode(damaged).decode())

@@ -2,7 +2,9 @@
 
 import base64
 import binascii
+import contextlib
 import functools
+import importlib
 import pickle
 from typing import Any
 
@@ -13,11 +15,41 @@ from replaycore.offline._formats import _pickle
 _PREFIX = "BCJNG"  # the LZ4 frame's magic number, in base64
 _MAX_LZ4_RATIO = 256
 _MAX_TEMPLATES = 256
+_LONG_TEXT, _LARGE_BYTES = 1 << 10, 1 << 18
 
 
 @functools.cache
 def _lz4() -> Any:
     return extras.require("lz4.frame", extra="offline", purpose="RLlib's packed data")
+
+
+@functools.cache
+def _if_installed(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
+def _decoded(text: str) -> bytes:
+    """pybase64 is forty times as fast on long text. What it refuses gets Python's more lenient reading."""
+    if len(text) >= _LONG_TEXT and (pybase64 := _if_installed("pybase64")) is not None:
+        with contextlib.suppress(ValueError):
+            return bytes(pybase64.b64decode(text, validate=True))
+    return binascii.a2b_base64(text)
+
+
+def _inflated(frame: bytes, size: int) -> bytes | None:
+    """pyarrow writes straight into its result, where lz4 fills a second block and copies it.
+
+    None leaves the frame to lz4, which says better what is wrong with it.
+    """
+    if (pyarrow := _if_installed("pyarrow")) is None:
+        return None
+    try:
+        return bytes(pyarrow.decompress(frame, size, "lz4", asbytes=True))
+    except (OSError, ValueError, NotImplementedError):
+        return None
 
 
 def is_packed(value: Any) -> bool:
@@ -68,7 +100,7 @@ class Unpacker:
     def _decompress(self, text: str) -> bytes:
         lz4 = _lz4()
         try:
-            frame = binascii.a2b_base64(text)
+            frame = _decoded(text)
         except ValueError as error:
             raise ValueError(f"the packed data is not base64: {error}") from None
         # A context that failed, or stopped inside a frame, is not used again.
@@ -77,6 +109,10 @@ class Unpacker:
             declared = lz4.get_frame_info(frame)["content_size"]
             if declared > self._bytes_left:
                 raise _pickle.too_large()
+            if _LARGE_BYTES <= declared <= _MAX_LZ4_RATIO * len(frame) and (
+                whole := _inflated(frame, declared)
+            ):
+                return whole
             room = min(declared or self._bytes_left, _MAX_LZ4_RATIO * len(frame)) + 1
             data, consumed, ended = lz4.decompress_chunk(context, frame, max_length=room)
         except RuntimeError as error:
