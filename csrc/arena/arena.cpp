@@ -23,6 +23,10 @@ constexpr double kSleepSeconds = 0.02;
 // Even a timeout of zero outwaits a lock holder that is merely busy.
 constexpr double kLockGraceSeconds = 0.1;
 
+std::unique_ptr<const Pages> open_on_disk(int descriptor) {
+  return descriptor < 0 ? nullptr : std::make_unique<const Pages>(descriptor, Pages::kDisk);
+}
+
 }  // namespace
 
 Arena::Mapping Arena::create_index(const Pages& pages, size_t bytes) {
@@ -50,7 +54,8 @@ Arena::Mapping Arena::attach_index(const Pages& pages, uint64_t layout) {
 Arena::Arena(const ArenaOptions& options, size_t index_bytes, uint64_t layout)
     : pages_(options.shared_name),
       header_(create_index(pages_, index_bytes)),
-      regions_(pages_, header_->regions),
+      steps_file_(open_on_disk(options.steps_file)),
+      regions_(pages_, step_pages(), header_->regions),
       created_(true),
       presence_(pages_.descriptor()) {
   pages_.commit(index().part(0, sizeof(Header)));
@@ -58,18 +63,24 @@ Arena::Arena(const ArenaOptions& options, size_t index_bytes, uint64_t layout)
   header_->index_bytes = index().bytes;
   header_->max_bytes =
       options.max_bytes < kPage ? options.max_bytes : std::max(options.max_bytes, kLeastBudget);
-  header_->committed.store(sizeof(Header));
+  header_->committed.store(kCountedHeader);
+  if (has_steps_file()) header_->steps_file = steps_file_->identity();
+  header_->is_lent = static_cast<uint16_t>(options.is_lent);
   header_->regions.file_end.store(index().bytes);
   header_->mutex.initialize(shared());
-  header_->hosted = static_cast<uint32_t>(options.hosted && shared() && presence_.mark(kHostMark));
+  header_->hosted = static_cast<uint16_t>(options.hosted && shared() && presence_.mark(kHostMark));
 }
 
-Arena::Arena(int descriptor, uint64_t layout)
-    : pages_(descriptor),
+Arena::Arena(int descriptor, uint64_t layout, const OpenFile& open_steps)
+    : pages_(descriptor, Pages::kMemory),
       header_(attach_index(pages_, layout ^ sizeof(Header))),
-      regions_(pages_, header_->regions),
+      steps_file_(header_->steps_file == FileIdentity{} ? nullptr
+                                                        : open_on_disk(open_steps(header_->steps_file))),
+      regions_(pages_, step_pages(), header_->regions),
       created_(false),
       presence_(pages_.descriptor()) {
+  if ((has_steps_file() ? steps_file_->identity() : FileIdentity{}) != header_->steps_file)
+    fail(Fault::kClosed, "the file that holds the steps has gone");
   check_host();
 }
 
@@ -96,11 +107,12 @@ void Arena::complete_huge_pages(PageRange range, size_t from, size_t to) const {
 void Arena::check_headroom(size_t bytes) {
   if (unchecked_bytes_ + bytes <= kHeadroomInterval) return;
   const uint64_t machine = machine_bytes();
-  const uint64_t headroom = std::min(headroom_bytes(), machine - std::min(machine, committed_bytes()));
+  const uint64_t in_memory = has_steps_file() ? 0 : committed_bytes();
+  const uint64_t headroom = std::min(headroom_bytes(), machine - std::min(machine, in_memory));
   if (headroom < bytes + kHeadroomMargin) {
     fail(Fault::kMemory, "no room to grow beyond ", committed_bytes(),
          " bytes: the machine or its cgroup has ", headroom,
-         " left. Lower max_size, set max_bytes, or store images with rc.UInt8");
+         " left. Lower max_size, set max_bytes or directory, or store images with rc.UInt8");
   }
   unchecked_bytes_ = 0;
 }
@@ -109,6 +121,12 @@ void Arena::commit(PageRange range) {
   check_headroom(range.bytes);
   unchecked_bytes_ += range.bytes;
   pages_.commit(range);
+  count(range.bytes);
+}
+
+void Arena::commit_steps(PageRange range) {
+  if (!has_steps_file()) return commit(range);
+  steps_file_->commit(range);
   count(range.bytes);
 }
 
@@ -155,7 +173,9 @@ void Arena::catch_up(const Lock& lock) {
 
 void Arena::after_fork() {
   owner_ = 0;
-  if (!shared()) header_->mutex.initialize(false);  // Its holder, if any, stayed in the parent.
+  if (shared()) return;
+  header_->mutex.initialize(false);  // Its holder, if any, stayed in the parent.
+  if (has_steps_file()) close();
 }
 
 void Arena::check_host() const {
@@ -167,7 +187,7 @@ void Arena::wait(const Blocked& obstacle, Patience& patience) const {
   double allowed = patience.seconds;
   // Where only threads share the arena, a call that was given no time still outwaits the calls of the others.
   if (obstacle.wake == nullptr && obstacle.passes_by_itself)
-    allowed = shared() || allowed > 0 ? std::max(allowed, kLockGraceSeconds) : 1e300;
+    allowed = is_open_to_writers() || allowed > 0 ? std::max(allowed, kLockGraceSeconds) : 1e300;
   if (patience.started == 0) patience.started = patience.polled = now_seconds();
   for (;;) {
     check_open();
@@ -200,6 +220,8 @@ void Arena::throw_lock_busy() {
 }
 
 void Arena::throw_closed() const {
+  if (has_steps_file() && !shared() && is_guest())
+    fail(Fault::kClosed, "a buffer with a directory can be used in a forked process only on Linux");
   fail(Fault::kClosed, header_->stopped.load() != 0 ? "the server has stopped" : "the buffer is closed");
 }
 

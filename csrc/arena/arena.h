@@ -1,5 +1,6 @@
 // The memory that one set of tables lives in, with its writers' lock and its budget. The index is carved from
-// one mapping of a fixed size, and steps go in Regions that are added as they are needed.
+// one mapping of a fixed size, and steps go in Regions that are added as they are needed, in memory or on
+// disk.
 //
 // Threading: a method that takes a Lock needs it held; the others may be called from any thread or process.
 //
@@ -22,6 +23,7 @@
 
 #include "arena/regions.h"
 #include "arena/wait.h"
+#include "base/random.h"
 #include "port/mutex.h"
 #include "port/pages.h"
 #include "port/process.h"
@@ -36,6 +38,10 @@ struct ArenaOptions {
   std::string shared_name;  // empty for private memory
   uint64_t max_bytes = 0;   // zero for no limit
   bool hosted = false;      // whether it stops when the creating process ends
+  int steps_file = -1;      // the descriptor of an empty file for the steps, which stays the caller's
+  // Shared, but other processes are only guests. A file cannot be copied at a fork as memory is, so a child
+  // needs the very index that says what the file holds.
+  bool is_lent = false;
 };
 
 class Arena {
@@ -62,8 +68,10 @@ class Arena {
 
   // `index_bytes` is an upper bound on all that will be carved.
   Arena(const ArenaOptions& options, size_t index_bytes, uint64_t layout);
-  // Attaches to a shared arena. Refuses one whose `layout` fingerprint differs.
-  Arena(int descriptor, uint64_t layout);
+  // Attaches to a shared arena. Refuses one whose `layout` fingerprint differs. If its steps are on disk,
+  // `open_steps` must give that file's descriptor, which stays the caller's.
+  using OpenFile = std::function<int(const FileIdentity&)>;
+  Arena(int descriptor, uint64_t layout, const OpenFile& open_steps);
 
   // Set-up, by one thread. Other processes cannot attach until the creator calls open_to_others().
   PageRange carve(size_t bytes);
@@ -82,6 +90,8 @@ class Arena {
 
   const Regions& regions() const { return regions_; }
   Regions& regions(const Lock& /*lock*/) { return regions_; }
+  size_t reserve_own_region(size_t bytes) { return regions_.reserve_own(bytes); }
+  bool has_steps_file() const { return steps_file_ != nullptr; }
 
   uint64_t committed_bytes() const { return header_->committed.load(); }
   // What the header and carve_committed() took.
@@ -100,14 +110,16 @@ class Arena {
   // Lets this process exceed max_bytes by so much.
   void allow_overdraft(const Lock& /*lock*/, uint64_t bytes) { overdraft_ = bytes; }
 
-  // The rest of this group needs the lock once the arena is open to others. The first three throw if the
+  // The rest of this group needs the lock once the arena is open to others. The first four throw if the
   // machine has no room, but only commit_or_fail() minds max_bytes.
   void check_headroom(size_t bytes);
   void commit(PageRange range);
   void commit_or_fail(PageRange range);
-  // These two leave the counting to the caller.
+  void commit_steps(PageRange range);
+  // These three leave the counting to the caller.
   void back(PageRange range) const { pages_.commit(range); }
   void discard(PageRange range) const { pages_.discard(range); }
+  void discard_steps(PageRange range) const { step_pages().discard(range); }
   void count(size_t bytes) { header_->committed.add(bytes); }
   void uncount(size_t bytes) { header_->committed.subtract(bytes); }
   void recount(uint64_t bytes) { header_->committed.store(bytes); }
@@ -127,8 +139,14 @@ class Arena {
 
   bool shared() const { return pages_.shared(); }
   int descriptor() const { return pages_.descriptor(); }
-  // True in the forked child of a private arena, whose changes the parent would never see.
-  bool is_forked_copy() const { return !shared() && fork_identity != created_in_; }
+  bool is_open_to_writers() const { return shared() && header_->is_lent == 0; }
+  // True in any process but the creator, unless the arena is open to writers. A guest may only sample.
+  bool is_guest() const { return (fork_identity != created_in_ || !created_) && !is_open_to_writers(); }
+  // A guest draws from a series of its own, so that it neither repeats the creator's draws nor disturbs them.
+  void seed_guest(uint64_t seed) { guest_seed_ = seed; }
+  Random next_guest_random(uint64_t seed) const {
+    return {seed + guest_seed_ + fork_identity, guest_series_++};
+  }
 
   // close() ends this object's calls, and stop() those of every process. Waiters notice within milliseconds.
   void close() { closed_.store(true, std::memory_order_relaxed); }
@@ -157,7 +175,9 @@ class Arena {
     uint64_t layout;
     uint64_t index_bytes;
     uint64_t max_bytes;
-    uint32_t hosted;
+    FileIdentity steps_file;
+    uint16_t hosted;
+    uint16_t is_lent;
     Cell<uint32_t> stopped;
     alignas(kCacheLine) Mutex mutex;
     Cell<uint32_t> unfinished;
@@ -166,6 +186,8 @@ class Arena {
     Cell<uint8_t> joined[kMaxOwners];
     Regions::Directory regions;
   };
+  // Left out are the places of regions that only a terabyte of steps would use.
+  static constexpr size_t kCountedHeader = sizeof(Header) - 768 * sizeof(uint64_t);
   struct Unmap {
     size_t bytes;
     void operator()(Header* header) const { Pages::unmap(reinterpret_cast<Byte*>(header), bytes); }
@@ -175,6 +197,7 @@ class Arena {
   static Mapping create_index(const Pages& pages, size_t bytes);
   static Mapping attach_index(const Pages& pages, uint64_t layout);
   PageRange index() const { return {reinterpret_cast<Byte*>(header_.get()), 0, header_.get_deleter().bytes}; }
+  const Pages& step_pages() const { return has_steps_file() ? *steps_file_ : pages_; }
   uint64_t limit() const { return max_bytes() == 0 ? UINT64_MAX : max_bytes() + overdraft_; }
   void catch_up(const Lock& lock);
   void after_fork();
@@ -184,12 +207,15 @@ class Arena {
 
   Pages pages_;
   Mapping header_;
+  std::unique_ptr<const Pages> steps_file_;
   Regions regions_;
   const bool created_;
   const uint64_t created_in_ = fork_identity;
   size_t carved_ = sizeof(Header);
-  size_t fixed_bytes_ = sizeof(Header);
+  size_t fixed_bytes_ = kCountedHeader;
   std::atomic<bool> closed_ = false;
+  uint64_t guest_seed_ = 0;
+  mutable std::atomic<uint64_t> guest_series_ = 0;
   std::function<void(const Lock&)> repair_;
   std::function<bool(const Lock&, size_t)> make_room_;
   // Guarded by the lock:

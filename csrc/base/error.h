@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <system_error>
 
 namespace replaycore {
 
@@ -20,6 +21,7 @@ enum class Fault : uint8_t {
   kClosed,       // the buffer was closed or the server has stopped
   kCorrupt,      // stored bytes contradict each other
   kUnsupported,  // not on this operating system
+  kSystem,       // a file could not be grown or mapped
 };
 
 template <class... Parts>
@@ -40,7 +42,19 @@ class Error : public std::runtime_error {
     return {Fault::kDeadline, lead + " waiting for " + waiting_for, waiting_for.size()};
   }
 
+  static Error system(int number, const std::string& lead) {
+    Error error(Fault::kSystem, lead + ": " + std::generic_category().message(number));
+    error.number_ = number;
+    return error;
+  }
+
   Fault fault() const { return fault_; }
+  // The system's, if the fault is kSystem.
+  int number() const { return number_; }
+  // Whether a smaller write might have found room.
+  bool is_shortage() const {
+    return fault_ == Fault::kMemory || fault_ == Fault::kTooLarge || fault_ == Fault::kSystem;
+  }
   // Empty unless the fault is kDeadline.
   std::string_view waiting_for() const {
     const std::string_view message = what();
@@ -50,12 +64,15 @@ class Error : public std::runtime_error {
   // The same error, with these parts in front of its message.
   template <class... Parts>
   Error prefixed(const Parts&... parts) const {
-    return {fault_, concat(parts..., what()), obstacle_length_};
+    Error error(fault_, concat(parts..., what()), obstacle_length_);
+    error.number_ = number_;
+    return error;
   }
 
  private:
   Fault fault_;
   size_t obstacle_length_;
+  int number_ = 0;
 };
 
 template <class... Parts>

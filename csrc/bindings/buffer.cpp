@@ -82,13 +82,13 @@ py::object make_adder(const std::shared_ptr<Buffer>& buffer) {
 Buffer::Buffer(std::shared_ptr<Engine> engine, py::handle schema)
     : engine_(std::move(engine)),
       table_(engine_->table(0)),
-      format_(schema),
+      format_(schema, engine_->store().heap().is_mapped()),
       writer_(*engine_, format_.layout()) {}
 
 void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
   const char* operation = kOperations[static_cast<size_t>(mode)];
   const bool is_run = mode == Mode::kExtend || mode == Mode::kAddEpisode;
-  engine_->check_writable(operation);
+  engine_->check_editable(operation);
   const double seconds = timeout_seconds(operation, arguments[kStepArguments + 1], usual_timeout());
   const npy_intp rows =
       mode == Mode::kAdd ? LeafFormat::kOneValue : format_.count_rows(operation, arguments[kReward]);
@@ -117,7 +117,8 @@ void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
 
   size_t done = 0;
   const bool has_parts = is_run && steps.count > writer_.part_rows();
-  const size_t bytes = has_parts ? SIZE_MAX : steps.count * format_.layout().step_bytes;
+  const bool may_sleep = has_parts || engine_->arena().has_steps_file();
+  const size_t bytes = may_sleep ? SIZE_MAX : steps.count * format_.layout().step_bytes;
   const auto store = [&] {
     call(operation, engine_->arena(), seconds, bytes, [&] {
       if (mode == Mode::kAddBatch) return writer_.add_batch(steps, mask);
@@ -153,7 +154,7 @@ void warn_of_cuts(int depth) {
 }
 
 void Buffer::end_episode(py::handle stream, py::handle timeout) {
-  engine_->check_writable("end_episode");
+  engine_->check_editable("end_episode");
   ChosenStream chosen;
   if (!stream.is_none()) chosen.choose("end_episode", stream);
   const auto only = stream.is_none() ? std::nullopt : std::optional(chosen.number);

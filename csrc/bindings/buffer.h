@@ -29,7 +29,7 @@ class Buffer {
   const StepFormat& format() const { return format_; }
   TransitionWriter& writer() { return writer_; }
   // How long a call waits for the rate limiter when it is given no timeout.
-  double usual_timeout() const { return engine_->arena().shared() ? HUGE_VAL : 0; }
+  double usual_timeout() const { return engine_->arena().is_open_to_writers() ? HUGE_VAL : 0; }
 
  private:
   std::shared_ptr<Engine> engine_;

@@ -51,7 +51,7 @@ int write(const char* operation, Buffer& buffer, uint64_t stream, double timeout
   try {
     if (!(timeout >= 0)) fail(Fault::kValue, "timeout must be zero or more seconds, got ", timeout);
     if (stream >= INT64_MAX) fail(Fault::kValue, "stream must be from 0 to 2**63 - 2, got ", stream);
-    buffer.engine().check_writable(operation);
+    buffer.engine().check_editable(operation);
     try {
       attempt();
       return RC_OK;
@@ -166,7 +166,7 @@ rc_writer* open_or_throw(int version, py::handle buffer, std::span<const rc_fiel
   if (known.is_none())
     fail(Fault::kValue, "rc_open: the buffer has no fields yet; create it with signature=");
   const auto opened = known.attr("native").cast<std::shared_ptr<Buffer>>();
-  opened->engine().check_writable("rc_open");
+  opened->engine().check_editable("rc_open");
   if (opened->format().layout().has_vector_reward())
     fail(Fault::kValue, "rc_open: the buffer's reward has several elements, and an rc_step has one");
   check_fields(opened->format(), fields);

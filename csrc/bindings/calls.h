@@ -50,10 +50,7 @@ auto call_released(const char* operation, Arena& arena, double seconds, const At
     arena.check_open();
     return arena.patiently(patience, attempt);
   } catch (const Error& error) {
-    const Fault fault = error.fault();
-    if (fault != Fault::kDeadline && fault != Fault::kClosed && fault != Fault::kMemory &&
-        fault != Fault::kTooLarge)
-      throw;
+    if (error.fault() != Fault::kDeadline && error.fault() != Fault::kClosed && !error.is_shortage()) throw;
     throw error.prefixed(operation, ": ");
   }
 }

@@ -11,7 +11,7 @@ using EditDescription = std::tuple<size_t, std::vector<int64_t>, py::object>;
 
 size_t update(Buffer& buffer, py::handle keys, const std::vector<EditDescription>& described, uint8_t reach,
               py::handle timeout) {
-  buffer.engine().check_writable("update");
+  buffer.engine().check_editable("update");
   const double seconds = timeout_seconds("update", timeout, HUGE_VAL);
   if (!is_vector(keys, NPY_UINT64)) throw py::type_error("update: keys must be a vector of uint64");
   const std::span<const uint64_t> list = values_of<uint64_t>(keys);

@@ -118,7 +118,7 @@ void bind_tables(py::class_<Engine, std::shared_ptr<Engine>>& engine_class) {
              });
            })
       .def("clear", [](Engine& engine, size_t table, py::handle timeout) {
-        engine.check_writable("clear");
+        engine.check_editable("clear");
         call_released("clear", engine.arena(), timeout_seconds("clear", timeout, HUGE_VAL),
                       [&] { engine.table(table).clear(); });
       });
@@ -130,16 +130,27 @@ void bind_engine(py::module_& module) {
   py::class_<Engine, std::shared_ptr<Engine>> engine_class(module, "Engine");
   engine_class
       .def(py::init([](const py::list& tables, const std::string& description, const std::string& shared_name,
-                       uint64_t max_bytes, bool hosted, bool is_of_steps) {
+                       uint64_t max_bytes, bool hosted, bool is_of_steps, int steps_file, bool is_lent) {
              std::vector<TableOptions> options;
              for (const py::handle table : tables)
                options.emplace_back(options_from(table)).is_of_steps = is_of_steps;
-             return std::make_shared<Engine>(ArenaOptions{shared_name, max_bytes, hosted}, options,
-                                             description);
+             return std::make_shared<Engine>(
+                 ArenaOptions{shared_name, max_bytes, hosted, steps_file, is_lent}, options, description);
            }),
            py::arg("tables"), py::arg("description"), py::arg("shared_name"), py::arg("max_bytes"),
-           py::arg("hosted"), py::arg("is_of_steps") = false)
-      .def_static("attach", [](int descriptor) { return std::make_shared<Engine>(descriptor); })
+           py::arg("hosted"), py::arg("is_of_steps") = false, py::arg("steps_file") = -1,
+           py::arg("is_lent") = false)
+      .def_static("attach",
+                  [](int descriptor, const py::function& open_steps) {
+                    return std::make_shared<Engine>(descriptor, [&](const FileIdentity& file) {
+                      return open_steps(file[0], file[1]).cast<int>();
+                    });
+                  })
+      .def("map_files",
+           [](Engine& engine, const std::vector<uint64_t>& sizes, const py::function& open) {
+             return engine.store().map_files(sizes, [&](size_t file) { return open(file).cast<int>(); });
+           })
+      .def("seed_guest", [](Engine& engine, uint64_t seed) { engine.arena().seed_guest(seed); })
       .def("open_to_others", [](Engine& engine) { engine.arena().open_to_others(); })
       .def("descriptor", [](Engine& engine) { return engine.arena().descriptor(); })
       .def("table_count", &Engine::table_count)
@@ -147,8 +158,6 @@ void bind_engine(py::module_& module) {
       .def("close", [](Engine& engine) { engine.arena().close(); })
       .def("stop", &Engine::stop)
       .def("check_host", [](Engine& engine) { engine.arena().check_host(); })
-      .def("check_writable",
-           [](Engine& engine, const std::string& operation) { engine.check_writable(operation.c_str()); })
       .def("forbid_writes", &Engine::forbid_writes)
       .def("texts", [](Engine& engine) { return engine.catalog().texts(); })
       .def("intern", intern, py::arg("text"), py::arg("max_texts"), py::arg("timeout"),

@@ -26,6 +26,8 @@ py::object exception_for(Fault fault) {
 }
 
 void set_python_error(const Error& error) {
+  if (error.fault() == Fault::kSystem)
+    return py::set_error(PyExc_OSError, py::make_tuple(error.number(), error.what()));
   const py::object type = exception_for(error.fault());
   if (error.fault() != Fault::kDeadline) return py::set_error(type, error.what());
   const py::object exception = type(error.what());

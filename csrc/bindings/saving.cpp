@@ -19,7 +19,7 @@ class Saving {
   Saving(std::shared_ptr<Engine> engine, Buffer* buffer, py::handle timeout) : engine_(std::move(engine)) {
     call_released("save", engine_->arena(), timeout_seconds("save", timeout, HUGE_VAL), [&] {
       const auto take = [&] {
-        snapshot_.emplace(*engine_, RecordSplit{buffer != nullptr ? buffer->format().layout().mutable_fields()
+        snapshot_.emplace(*engine_, RecordSplit{buffer != nullptr ? buffer->format().layout().split
                                                                   : std::vector<Field>()});
       };
       if (buffer == nullptr) {
@@ -95,6 +95,12 @@ void bind_saving(py::module_& module) {
       .def("item_count", [](Saving& saving, size_t table) { return saving.snapshot().item_count(table); })
       .def("items", &Saving::items)
       .def("piece_contents", &Saving::piece_contents)
+      .def("piece_addresses",
+           [](Saving& saving, size_t count) {
+             std::vector<HeapAddress> addresses(count);
+             for (size_t i = 0; i < count; ++i) addresses[i] = saving.snapshot().piece_address(i);
+             return bytes_of(addresses);
+           })
       .def("runs", &Saving::runs)
       .def("finish", &Saving::finish);
 }

@@ -3,7 +3,7 @@
 namespace replaycore {
 namespace {
 
-TransitionLayout layout_from(py::handle schema, const OutputFormat& output) {
+TransitionLayout layout_from(py::handle schema, const OutputFormat& output, bool is_mapped) {
   std::vector<Field> fields(schema.attr("field_count").cast<size_t>());
   for (size_t i = 0; i < fields.size(); ++i) fields[i] = output.leaves().at(i).field();
   const py::object windows = schema.attr("windows");
@@ -11,12 +11,12 @@ TransitionLayout layout_from(py::handle schema, const OutputFormat& output) {
   return {std::move(fields), schema.attr("obs_count").cast<size_t>(),
           Windows{windows.attr("length").cast<uint32_t>(), windows.attr("period").cast<uint32_t>(),
                   windows.attr("sequences").cast<bool>(), windows.attr("gamma").cast<double>()},
-          reward};
+          reward, is_mapped};
 }
 
 }  // namespace
 
-StepFormat::StepFormat(py::handle schema)
+StepFormat::StepFormat(py::handle schema, bool is_mapped)
     : schema_(py::reinterpret_borrow<py::object>(schema)),
       output_(schema.attr("output").cast<std::shared_ptr<OutputFormat>>()),
       obs_(schema.attr("numbered")["obs"]),
@@ -25,7 +25,7 @@ StepFormat::StepFormat(py::handle schema)
       next_obs_(schema.attr("numbered")["next_obs"]),
       priority_(schema.attr("priority")),
       mask_(schema.attr("mask")),
-      layout_(layout_from(schema, *output_)) {}
+      layout_(layout_from(schema, *output_, is_mapped)) {}
 
 npy_intp StepFormat::count_rows(const char* operation, PyObject* reward) const {
   if (PyArray_CheckExact(reward) && PyArray_NDIM(as_array(reward)) == 1 && !layout_.has_vector_reward())

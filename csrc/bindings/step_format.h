@@ -22,7 +22,7 @@ enum StepArgument : uint8_t {
 class StepFormat {
  public:
   // Built from Python's StepSchema.
-  explicit StepFormat(py::handle schema);
+  StepFormat(py::handle schema, bool is_mapped);
 
   const TransitionLayout& layout() const { return layout_; }
   const OutputFormat& output() const { return *output_; }

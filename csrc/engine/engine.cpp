@@ -32,7 +32,8 @@ Engine::Engine(const ArenaOptions& options, const std::vector<TableOptions>& tab
   for (size_t i = 0; i < tables_.size(); ++i) tables_[i]->initialize(lock, ((i % 128) << 40) + 1);
 }
 
-Engine::Engine(int descriptor) : arena_(descriptor, kLayout), catalog_(arena_), store_(arena_) {
+Engine::Engine(int descriptor, const Arena::OpenFile& open_steps)
+    : arena_(descriptor, kLayout, open_steps), catalog_(arena_), store_(arena_) {
   carve_tables({});
 }
 
@@ -61,11 +62,22 @@ void Engine::repair(const Lock& lock) {
 
 void Engine::check_writable(const char* operation) const {
   arena_.check_open();
-  if (read_only_ || arena_.is_forked_copy()) {
+  if (!read_only_ && !arena_.is_guest()) return;
+  fail(Fault::kState, operation,
+       arena_.shared() ? ": this is another process's buffer, which may only be sampled here. "
+                       : ": this is a copy of another process's buffer, which would never see the change. ",
+       "Create the buffer with shared=True");
+}
+
+void Engine::check_editable(const char* operation) const {
+  if (store_.heap().is_mapped()) {
+    arena_.check_open();
     fail(Fault::kState, operation,
-         ": this is a copy of another process's buffer, which would never see the change. ",
-         "Create the buffer with shared=True");
+         ": the steps of a mapped checkpoint cannot change. Load it without mmap, and with directory= if it "
+         "is "
+         "too large for memory");
   }
+  check_writable(operation);
 }
 
 void Engine::stop() {

@@ -21,7 +21,7 @@ class Engine final : public ChunkSupplier {
   // `description` becomes the catalog's first text. Call arena().open_to_others() when all is ready.
   Engine(const ArenaOptions& options, const std::vector<TableOptions>& tables, std::string_view description);
   // Attaches to another process's shared engine.
-  explicit Engine(int descriptor);
+  explicit Engine(int descriptor, const Arena::OpenFile& open_steps = {});
 
   Arena& arena() override { return arena_; }
   ChunkStore& store() override { return store_; }
@@ -45,6 +45,8 @@ class Engine final : public ChunkSupplier {
 
   // Throws if the engine is closed, or if changes made here would be lost.
   void check_writable(const char* operation) const;
+  // The same, or if its steps cannot change.
+  void check_editable(const char* operation) const;
   // Ends the calls of every process, and wakes those that wait.
   void stop();
   // For a copy that another process was sent.

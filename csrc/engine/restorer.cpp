@@ -80,14 +80,42 @@ Body Restorer::body_for(size_t number) {
   return store_.body(chunk);
 }
 
-void Restorer::load_piece(size_t piece, std::span<const Byte> segment, size_t offset) {
+size_t Restorer::claim(size_t piece, uint64_t file_bytes, uint64_t offset) {
   require_sound(piece < is_loaded_.size() && !is_loaded_[piece], "a chunk twice");
   is_loaded_[piece] = true;
   const bool is_mutable = piece >= ids_.size();
   const size_t number = is_mutable ? piece - ids_.size() : piece;
-  const ChunkEntry& entry = entries_.at(number);
-  require_sound(offset <= segment.size() && split_.piece_bytes(entry, is_mutable) <= segment.size() - offset,
-                "a chunk outside its file");
+  require_sound(
+      offset <= file_bytes && split_.piece_bytes(entries_.at(number), is_mutable) <= file_bytes - offset,
+      "a chunk outside its file");
+  return number;
+}
+
+void Restorer::map_piece(size_t piece, HeapAddress file, uint64_t file_bytes, uint64_t offset) {
+  const size_t number = claim(piece, file_bytes, offset);
+  const bool is_mutable = piece != number;
+  const ChunkEntry& entry = entries_[number];
+  const Lock lock(engine_.arena());
+  const ChunkId id = store_.heap(lock).add_mapped(lock, file + offset, split_.piece_bytes(entry, is_mutable));
+  Chunk& chunk = store_[id];
+  const auto values = narrow<uint32_t>(split_.mutable_bytes());
+  chunk.stride.store(is_mutable ? values : entry.stride - values);
+  chunk.records.store(entry.records);
+  if (is_mutable) {
+    mapped_values_.resize(ids_.size());
+    mapped_values_[number] = id;
+    return;
+  }
+  store_.take_over(lock, id);
+  chunk.blob_bytes.store(entry.blob_bytes);
+  chunk.serial.store(entry.serial);
+  ids_[number] = id;
+}
+
+void Restorer::load_piece(size_t piece, std::span<const Byte> segment, size_t offset) {
+  const size_t number = claim(piece, segment.size(), offset);
+  const bool is_mutable = piece != number;
+  const ChunkEntry& entry = entries_[number];
   const Body body = body_for(number);
   const Byte* from = segment.data() + offset;
   const auto fill = [&](size_t at, size_t bytes) {
@@ -108,6 +136,7 @@ void Restorer::link_chunks() {
                 "a chunk missing");
   for (size_t number = 0; number < entries_.size(); ++number) {
     Chunk& chunk = store_[ids_[number]];
+    if (!mapped_values_.empty()) chunk.values.store(mapped_values_[number]);
     chunk.oldest_needed.store(ids_[number - entries_[number].reach]);
     chunk.records_before.store(static_cast<uint32_t>(records_before_[number]));
     if (entries_[number].continues == 0) continue;

@@ -1,5 +1,7 @@
 #include "engine/snapshot.h"
 
+#include "port/paging.h"
+
 namespace replaycore {
 
 Snapshot::Snapshot(Engine& engine, RecordSplit split) : store_(engine.store()), split_(std::move(split)) {
@@ -7,10 +9,11 @@ Snapshot::Snapshot(Engine& engine, RecordSplit split) : store_(engine.store()), 
   if (store_.being_saved(lock)) throw Blocked::for_a_while("another save to finish");
   for (size_t i = 0; i < engine.table_count(); ++i) tables_.push_back(engine.table(i).save(lock));
   pinned_.reserve(store_.heap().table().committed_bytes() / sizeof(Chunk));
+  const auto apart = narrow<uint32_t>(store_.heap().is_mapped() ? split_.mutable_bytes() : 0);
   store_.for_each([&](ChunkId id, const Chunk& chunk) {
     if (chunk.pins.load() == 0) return;
     const ChunkEntry entry{.serial = chunk.owner.load() == 0 ? chunk.serial.load() : 0,
-                           .stride = chunk.stride.load(),
+                           .stride = chunk.stride.load() + apart,
                            .records = chunk.records.load(),
                            .blob_bytes = chunk.blob_bytes.load(),
                            .capacity = narrow<uint32_t>(chunk.bytes() + sizeof(Chunk)),
@@ -84,12 +87,25 @@ size_t Snapshot::piece_bytes(std::span<const size_t> numbers) const {
   return bytes;
 }
 
+const Chunk& Snapshot::chunk_of(size_t piece) const {
+  const Chunk& chunk = store_[ids_.at(piece % ids_.size())];
+  return piece >= ids_.size() && store_.heap().is_mapped() ? store_[chunk.values.load()] : chunk;
+}
+
 void Snapshot::copy_pieces(std::span<const size_t> numbers, Byte* out) const {
+  for (size_t i = 0; i < numbers.size() && store_.heap().is_on_disk(); ++i) {
+    const Body body = store_.body(chunk_of(numbers[i]));
+    request_pages(body.start, body.bytes);
+  }
   for (const size_t piece : numbers) {
     const bool is_mutable = piece >= entries_.size();
     const size_t number = is_mutable ? piece - entries_.size() : piece;
     const ChunkEntry& entry = entries_.at(number);
-    const Body body = store_.body(ids_[number]);
+    const Body body = store_.body(chunk_of(piece));
+    if (store_.heap().is_mapped()) {
+      out = std::copy_n(body.start, body.bytes, out);
+      continue;
+    }
     if (!is_mutable) {
       const auto copy = [&](const Byte* from, size_t bytes) {
         racy_copy(std::exchange(out, out + bytes), from, bytes);

@@ -28,6 +28,8 @@ class Snapshot {
   // Those of the chunks' mutable pieces, if they have any.
   const std::vector<uint64_t>& edit_serials() const { return edit_serials_; }
   size_t piece_bytes(std::span<const size_t> numbers) const;
+  // Where a mapped checkpoint has it.
+  HeapAddress piece_address(size_t number) const { return store_.heap().address(chunk_of(number)); }
   // Writes these pieces back to back. With no split a piece is a chunk: its records and then its blobs.
   void copy_pieces(std::span<const size_t> numbers, Byte* out) const;
 
@@ -40,6 +42,7 @@ class Snapshot {
   };
 
   size_t find(ChunkId id) const;
+  const Chunk& chunk_of(size_t piece) const;
 
   ChunkStore& store_;
   const RecordSplit split_;

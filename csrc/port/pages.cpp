@@ -6,11 +6,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#ifdef __linux__
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <sys/ioctl.h>
+#include <sys/vfs.h>
+#endif
+
 #include <algorithm>
 #include <cerrno>
-#include <system_error>
+#include <tuple>
 
-#include "base/error.h"
 #include "base/narrow.h"
 
 namespace replaycore {
@@ -37,8 +43,68 @@ bool lengthen(int descriptor, uint64_t bytes) {
   struct stat status{};
   if (fstat(descriptor, &status) == 0 && std::cmp_greater_equal(status.st_size, bytes)) return true;
   rlimit limit{};
+  errno = EFBIG;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur) return false;  // It would be a signal.
   return ftruncate(descriptor, narrow<off_t>(bytes)) == 0;
+}
+
+// False, with errno set, if there is no room. The range must hold nothing that matters.
+bool write_zeros(int descriptor, uint64_t offset, size_t bytes) {
+  static const std::array<Byte, kMappingUnit> zeros{};
+  for (const uint64_t end = offset + bytes; offset < end;) {
+    const ssize_t written = pwrite(descriptor, zeros.data(), std::min<uint64_t>(zeros.size(), end - offset),
+                                   narrow<off_t>(offset));
+    if (written < 0 && errno != EINTR) return false;
+    offset += static_cast<uint64_t>(std::max<ssize_t>(written, 0));
+  }
+  return fsync(descriptor) == 0;  // A network file system finds out only now.
+}
+
+// False, with errno set, if there is no room or the file system cannot promise any.
+bool allocate([[maybe_unused]] int descriptor, [[maybe_unused]] uint64_t offset,
+              [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  while (fallocate(descriptor, 0, narrow<off_t>(offset), narrow<off_t>(bytes)) != 0) {
+    if (errno != EINTR) return false;
+  }
+  return true;
+#else
+  errno = EOPNOTSUPP;
+  return false;
+#endif
+}
+
+// Returns whether it is a tmpfs.
+bool prepare_file_system([[maybe_unused]] int descriptor) {
+#ifdef __linux__
+  struct statfs system{};
+  if (fstatfs(descriptor, &system) != 0) return false;
+  int flags = FS_NOCOW_FL;  // Otherwise each overwrite would need new room.
+  if (static_cast<uint32_t>(system.f_type) == BTRFS_SUPER_MAGIC) ioctl(descriptor, FS_IOC_SETFLAGS, &flags);
+  return system.f_type == TMPFS_MAGIC;
+#else
+  return false;
+#endif
+}
+
+// Huge pages need an aligned start, so it reserves one more and trims both ends.
+Byte* map_aligned(size_t bytes, int access) {
+  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
+  void* area = mmap(nullptr, bytes + slack, access, kAnonymous, -1, 0);
+  if (area == MAP_FAILED) return nullptr;
+  const auto address = reinterpret_cast<uintptr_t>(area);
+  const size_t lead = slack == 0 ? 0 : round_up<uintptr_t>(address, kHugePage) - address;
+  Byte* start = static_cast<Byte*>(area) + lead;
+  if (lead != 0) munmap(area, lead);
+  if (slack != 0) munmap(start + bytes, slack - lead);
+  return start;
+}
+
+// A core dump would walk, and for a memfd fill, the whole range.
+void leave_out_of_dumps([[maybe_unused]] Byte* start, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  madvise(start, bytes, MADV_DONTDUMP);
+#endif
 }
 
 // The whole pages of this size inside the range.
@@ -54,12 +120,19 @@ Pages::Pages(const std::string& shared_name) {
   if (!shared_name.empty()) descriptor_ = create_shared_file(shared_name);
 }
 
-Pages::Pages(int descriptor) : descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) {
+Pages::Pages(int descriptor, Medium medium)
+    : descriptor_(fcntl(descriptor, F_DUPFD_CLOEXEC, 0)), medium_(medium) {
   if (descriptor_ < 0) fail(Fault::kValue, "cannot open the shared memory: ", last_error());
   struct stat status{};
-  if (fstat(descriptor_, &status) == 0 && status.st_uid == geteuid()) return;
-  close(descriptor_);
-  fail(Fault::kClosed, "the shared memory belongs to another user");
+  // Some disks give every file to one user.
+  if (fstat(descriptor_, &status) != 0 || (!is_on_disk() && status.st_uid != geteuid())) {
+    close(descriptor_);
+    fail(Fault::kClosed, "the shared memory belongs to another user");
+  }
+  identity_ = {static_cast<uint64_t>(status.st_dev), status.st_ino};
+  if (!is_on_disk()) return;
+  const bool is_in_memory = prepare_file_system(descriptor_);
+  is_allocated_whole_ = is_in_memory || (!allocate(descriptor_, 0, 1) && errno == EOPNOTSUPP);
 }
 
 Pages::~Pages() {
@@ -71,46 +144,53 @@ bool Pages::read_start(std::span<Byte> out) const {
 }
 
 Byte* Pages::create(uint64_t file_offset, size_t bytes) const {
-  return !shared() || lengthen(descriptor_, file_offset + bytes) ? map(file_offset, bytes) : nullptr;
+  if (shared() && !lengthen(descriptor_, file_offset + bytes)) return nullptr;
+  if (is_allocated_whole_ && !allocate(descriptor_, file_offset, bytes) &&
+      (errno != EOPNOTSUPP || !write_zeros(descriptor_, file_offset, bytes))) {
+    const int cause = errno;
+    std::ignore = ftruncate(descriptor_, narrow<off_t>(file_offset));
+    errno = cause;
+    return nullptr;
+  }
+  return map(file_offset, bytes);
 }
 
 Byte* Pages::map(uint64_t file_offset, size_t bytes) const {
-  // Huge pages need an aligned start, so reserve one more and trim both ends.
-  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
-  void* area = mmap(nullptr, bytes + slack, shared() ? PROT_NONE : kAccess, kAnonymous, -1, 0);
-  if (area == MAP_FAILED) return nullptr;
-  const auto address = reinterpret_cast<uintptr_t>(area);
-  const size_t lead = slack == 0 ? 0 : round_up<uintptr_t>(address, kHugePage) - address;
-  Byte* start = static_cast<Byte*>(area) + lead;
-  if (lead != 0) munmap(area, lead);
-  if (slack != 0) munmap(start + bytes, slack - lead);
+  Byte* start = map_aligned(bytes, shared() ? PROT_NONE : kAccess);
+  if (start == nullptr) return nullptr;
   if (shared() && mmap(start, bytes, kAccess, MAP_SHARED | MAP_FIXED, descriptor_,
                        narrow<off_t>(file_offset)) == MAP_FAILED) {
     munmap(start, bytes);
     return nullptr;
   }
+  leave_out_of_dumps(start, bytes);
 #ifdef __linux__
-  madvise(start, bytes, MADV_DONTDUMP);    // A core dump would walk, and for a memfd fill, the whole range.
-  madvise(start, bytes, MADV_NOHUGEPAGE);  // Some systems would spend one on a single item.
+  if (!is_on_disk())
+    madvise(start, bytes, MADV_NOHUGEPAGE);  // Some systems would spend one on a single item.
 #endif
   return start;
 }
 
 void Pages::unmap(Byte* start, size_t bytes) { munmap(start, bytes); }
 
-void Pages::commit([[maybe_unused]] PageRange range) const {
-#ifdef __linux__
-  if (!shared() || range.bytes == 0) return;
-  while (fallocate(descriptor_, 0, narrow<off_t>(range.file_offset), narrow<off_t>(range.bytes)) != 0) {
-    if (errno != EINTR)
-      fail(Fault::kMemory, "cannot grow shared memory by ", range.bytes, " bytes: ", last_error());
-  }
-#endif
+// The page cache holds a disk's pages in groups of up to a huge page, and a write to one page needs room for
+// its whole group. So a disk's room is taken and given back in such units.
+void Pages::commit(PageRange range) const {
+  if (!shared() || range.bytes == 0 || is_allocated_whole_) return;
+  const uint64_t unit = is_on_disk() ? kHugePage : 1;
+  const uint64_t first = range.file_offset / unit * unit;
+  if (allocate(descriptor_, first, round_up(range.file_offset + range.bytes, unit) - first)) return;
+  if (is_on_disk()) throw no_room_on_disk(errno);
+  fail(Fault::kMemory, "cannot grow shared memory by ", range.bytes, " bytes: ", last_error());
+}
+
+Error Pages::no_room_on_disk(int cause) {
+  return Error::system(cause, "no room for more steps in the buffer's directory");
 }
 
 void Pages::discard(PageRange range) const {
-  range = aligned_inside(range, narrow<size_t>(sysconf(_SC_PAGESIZE)));
-  if (range.bytes == 0) return;
+  range = aligned_inside(range, is_on_disk() ? kHugePage : narrow<size_t>(sysconf(_SC_PAGESIZE)));
+  if (range.bytes == 0 || is_allocated_whole_) return;
 #ifdef __linux__
   if (shared()) {
     fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, narrow<off_t>(range.file_offset),
@@ -121,6 +201,14 @@ void Pages::discard(PageRange range) const {
 #else
   mmap(range.start, range.bytes, kAccess, kAnonymous | MAP_FIXED, -1, 0);  // madvise() would keep them.
 #endif
+}
+
+Byte* reserve_address_space(size_t bytes) { return map_aligned(bytes, PROT_READ); }
+
+void map_file_at(Byte* start, size_t bytes, int descriptor) {
+  if (mmap(start, bytes, PROT_READ, MAP_SHARED | MAP_FIXED, descriptor, 0) == MAP_FAILED)
+    throw Error::system(errno, "cannot map a checkpoint's file");
+  leave_out_of_dumps(start, bytes);
 }
 
 void prefer_huge_pages([[maybe_unused]] void* start, [[maybe_unused]] size_t bytes) {

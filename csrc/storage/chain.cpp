@@ -1,5 +1,7 @@
 #include "storage/chain.h"
 
+#include "port/paging.h"
+
 namespace replaycore {
 
 Chain::~Chain() {
@@ -20,6 +22,8 @@ void Chain::advance(uint32_t stride, size_t least, size_t wanted, uint64_t oldes
     held_bytes_ += store_[fresh].bytes();
   }
   Chunk& chunk = store_[held_[position]];
+  // A write to a page must first read it, if the chunk's last life has left the page cache.
+  if (store_.heap().is_on_disk()) request_pages(store_.body(chunk).start, chunk.bytes());
   chunk.stride.store(stride);
   chunk.previous.store(current_);
   chunk.records_before.store(current_ == 0 ? 0 : chunk_->records_before.load() + mark_.records);

@@ -10,15 +10,16 @@ namespace replaycore {
 
 // Names a header. Zero is none.
 using ChunkId = uint32_t;
-// A place in the heap, in 40 bits: the number of an extent, and 32 bits of offset in it. Zero is nowhere.
+// A place in the heap, in 42 bits: the number of an extent, and 32 bits of offset in it. Zero is nowhere.
 using HeapAddress = uint64_t;
 
 inline constexpr size_t kChunkUnit = 64;
 inline constexpr size_t kLargestChunk = size_t{3} << 30;
-inline constexpr size_t kMostExtents = 255;  // the arena's regions from 1 on
+inline constexpr size_t kMostExtents = Regions::kLastOfSteps;
+inline constexpr size_t kLargestExtent = (size_t{4} << 30) - kHugePage;
 
 // Where a body lies and what it is used for, in one word, so that it is never seen torn.
-//   2 bits of use | 26 bits of size | 34 bits of address, both in units
+//   2 bits of use | 26 bits of size | 36 bits of address, both in units
 class Stretch {
  public:
   enum Use : uint8_t {
@@ -31,11 +32,11 @@ class Stretch {
   Stretch() = default;
   // Both must be whole units, inside an extent.
   Stretch(Use use, HeapAddress address, size_t bytes)
-      : word_(uint64_t{use} << 60 | bytes / kChunkUnit << 34 | address / kChunkUnit) {}
+      : word_(uint64_t{use} << 62 | bytes / kChunkUnit << 36 | address / kChunkUnit) {}
 
-  Use use() const { return static_cast<Use>(word_ >> 60); }
-  HeapAddress address() const { return (word_ & ((uint64_t{1} << 34) - 1)) * kChunkUnit; }
-  size_t bytes() const { return (word_ >> 34 & ((1 << 26) - 1)) * kChunkUnit; }
+  Use use() const { return static_cast<Use>(word_ >> 62); }
+  HeapAddress address() const { return (word_ & ((uint64_t{1} << 36) - 1)) * kChunkUnit; }
+  size_t bytes() const { return (word_ >> 36 & ((1 << 26) - 1)) * kChunkUnit; }
   HeapAddress end() const { return address() + bytes(); }
 
  private:
@@ -55,8 +56,14 @@ struct Chunk {
   Cell<ChunkId> oldest_needed;  // the earliest chunk whose frames these records may use
   Cell<uint32_t> pins;
   Cell<Owner> owner;
-  Cell<ChunkId> left;  // its neighbours in the extent
-  Cell<ChunkId> right;
+  union {
+    Cell<ChunkId> left;   // its neighbour in the extent
+    Cell<uint32_t> lead;  // in a mapped file: how far into its stretch its body starts
+  };
+  union {
+    Cell<ChunkId> right;
+    Cell<ChunkId> values;  // in a mapped file: a chunk whose records are its mutable values, or zero
+  };
   union {
     Cell<ChunkId> next_free;
     Cell<uint32_t> marks;  // for a chunk: kSaved if a save has held it, and kOneEdit for each edit

@@ -1,11 +1,12 @@
 #include "storage/chunk_heap.h"
 
+#include <cerrno>
+
 namespace replaycore {
 namespace {
 
 constexpr size_t kFirstExtent = size_t{256} << 10;
 constexpr size_t kLastDoubledExtent = size_t{256} << 20;
-constexpr size_t kLargestExtent = (size_t{4} << 30) - kHugePage;
 constexpr size_t kLargestGrowth = size_t{1} << 20;
 constexpr size_t kHeaders = 3;  // that one chunk may take: for an extent, its committed part, and a remainder
 
@@ -130,9 +131,14 @@ ChunkId ChunkHeap::grow(const Lock& lock, size_t least, size_t wanted) {
   const size_t usual = std::clamp<size_t>(header_->committed.load() / 32, kPage, kLargestGrowth);
   const size_t bytes = std::min<size_t>({whole_pages(std::max(wanted - std::min(wanted, at_hand), usual)),
                                          vacant.bytes(), arena_.budget_left() / kPage * kPage});
-  arena_.commit(range_of(vacant).part(0, bytes));
+  try {
+    arena_.commit_steps(range_of(vacant).part(0, bytes));
+  } catch (...) {
+    arena_.discard_steps(range_of(vacant));  // It may have taken the last of a disk.
+    throw;
+  }
   header_->committed.add(bytes);
-  if (arena_.shared() && table_[id].right.load() == 0) {
+  if (arena_.shared() && !is_on_disk() && table_[id].right.load() == 0) {
     const size_t offset = vacant.address() & UINT32_MAX;
     arena_.complete_huge_pages(regions_.range(vacant.address() >> 32), offset, offset + bytes);
   }
@@ -149,15 +155,16 @@ ChunkId ChunkHeap::add_extent(const Lock& lock, size_t least) {
   size_t bytes = std::max(std::clamp(total, kFirstExtent, kLastDoubledExtent), total / 8);
   bytes = std::min(std::max(bytes, 8 * least), kLargestExtent);
   if (bytes > kHugePage) bytes = round_up(bytes, kHugePage);
-  for (; number > kMostExtents || !arena_.regions(lock).create(number, bytes);
-       bytes = std::max(bytes / 2, least)) {
+  if (number > kMostExtents) fail(Fault::kMemory, "there can be at most 4 TB of steps");
+  for (; !arena_.regions(lock).create(number, bytes); bytes = std::max(bytes / 2, least)) {
     if (bytes > least) continue;
+    if (is_on_disk() && errno != ENOMEM) throw Pages::no_room_on_disk(errno);
     fail(Fault::kMemory, "no room to grow beyond ", total,
          " bytes of address space for steps; raise ulimit or set max_bytes");
   }
   const PageRange range = regions_.range(number);
   // The first stays on small pages whatever its size, so that a few steps take little.
-  if (arena_.affords_huge_pages() && number > 1) prefer_huge_pages(range.start, range.bytes);
+  if (arena_.affords_huge_pages() && number > 1 && !is_on_disk()) prefer_huge_pages(range.start, range.bytes);
   const ChunkId id = table_.take();
   table_[id].stretch.store({Stretch::kVacant, HeapAddress{number} << 32, range.bytes});
   link(0, id);
@@ -166,10 +173,43 @@ ChunkId ChunkHeap::add_extent(const Lock& lock, size_t least) {
   return id;
 }
 
-void ChunkHeap::free(ChunkId id) { merge_and_list(id, Stretch::kSpare); }
+std::vector<HeapAddress> ChunkHeap::map_files(std::span<const uint64_t> sizes,
+                                              const std::function<int(size_t)>& open) {
+  is_mapped_ = true;
+  // The system can map a file's cached pages by huge pages only if it starts on one.
+  const auto room = [](uint64_t bytes) { return round_up<uint64_t>(bytes + 1, kHugePage); };
+  for (const uint64_t bytes : sizes) require_sound(bytes < kLargestExtent, "a file that is too large");
+  std::vector<HeapAddress> addresses;
+  while (addresses.size() < sizes.size()) {
+    size_t end = addresses.size();
+    uint64_t bytes = 0;
+    while (end < sizes.size() && bytes + room(sizes[end]) <= kLargestExtent) bytes += room(sizes[end++]);
+    HeapAddress address = HeapAddress{arena_.reserve_own_region(bytes)} << 32;
+    for (size_t file = addresses.size(); file < end; address += room(sizes[file++])) {
+      if (const int descriptor = open(file); sizes[file] != 0)
+        map_file_at(at(address), sizes[file], descriptor);
+      addresses.push_back(address);
+    }
+  }
+  return addresses;
+}
+
+ChunkId ChunkHeap::add_mapped(const Lock& lock, HeapAddress address, size_t bytes) {
+  if (table_.unused() == 0) table_.add_page(lock);
+  const ChunkId id = table_.take();
+  const size_t lead = address % kChunkUnit;
+  table_[id].lead.store(static_cast<uint32_t>(lead));
+  table_[id].marks.store(0);
+  table_[id].stretch.store({Stretch::kChunk, address - lead, round_up(lead + bytes, kChunkUnit)});
+  return id;
+}
+
+void ChunkHeap::free(ChunkId id) {
+  if (!is_mapped_) merge_and_list(id, Stretch::kSpare);
+}
 
 void ChunkHeap::cut(ChunkId id, size_t bytes) {
-  if (table_.unused() > 0) merge_and_list(split(id, bytes, Stretch::kSpare), Stretch::kSpare);
+  if (!is_mapped_ && table_.unused() > 0) merge_and_list(split(id, bytes, Stretch::kSpare), Stretch::kSpare);
 }
 
 // Gives back the whole pages of a spare stretch.
@@ -190,7 +230,7 @@ void ChunkHeap::vacate(const Lock& lock, ChunkId id) {
   if (pages.address() > spare.address())
     list(std::exchange(id, split(id, pages.address() - spare.address(), Stretch::kSpare)));
   // With its vacant neighbours, to which a racing sampler's reads may have given memory.
-  arena_.discard(range_of(stretch(merge_and_list(id, Stretch::kVacant))));
+  arena_.discard_steps(range_of(stretch(merge_and_list(id, Stretch::kVacant))));
 }
 
 bool ChunkHeap::afford(const Lock& lock, size_t bytes) {
@@ -228,11 +268,12 @@ ChunkId ChunkHeap::fill_gap(const Lock& lock, ChunkId left, HeapAddress start, H
   append(Stretch::kSpare, start, pages.address());
   append(Stretch::kVacant, pages.address(), pages.end());
   append(Stretch::kSpare, pages.end(), end);
-  arena_.discard(range_of(pages));
+  arena_.discard_steps(range_of(pages));
   return left;
 }
 
 void ChunkHeap::rebuild(const Lock& lock, uint64_t other_bytes, const std::function<bool(ChunkId)>& keeps) {
+  if (is_mapped_) return arena_.recount(other_bytes + committed_bytes());
   std::vector<std::pair<HeapAddress, ChunkId>> kept;
   uint64_t chunk_bytes = 0;
   table_.for_each_chunk([&](ChunkId id, Chunk& chunk) {

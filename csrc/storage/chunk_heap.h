@@ -2,6 +2,9 @@
 // chunks, spare memory, and vacant pages. Spare memory in the wrong place goes back to the system and is
 // committed again elsewhere, so fragments cost address space but little of max_bytes.
 //
+// A heap may instead be a checkpoint's files, mapped read-only. Its chunks then lie where the files have
+// them, at any address and with no room to spare. It has no free space, and never changes once it is filled.
+//
 // Threading: at() and body() need no lock. The rest do. Nothing here reads or writes a body.
 //
 // Invariants:
@@ -24,8 +27,22 @@ class ChunkHeap {
   Byte* at(HeapAddress address) const { return regions_.start(address >> 32) + (address & UINT32_MAX); }
   Body body(const Chunk& chunk) const {
     const Stretch stretch = chunk.stretch.load();
+    if (is_mapped_) [[unlikely]]
+      return {at(address(chunk)),
+              size_t{chunk.records.load()} * chunk.stride.load() + chunk.blob_bytes.load()};
     return {at(stretch.address()), stretch.bytes()};
   }
+  HeapAddress address(const Chunk& chunk) const {
+    return chunk.stretch.load().address() + (is_mapped_ ? chunk.lead.load() : 0);
+  }
+  bool is_mapped() const { return is_mapped_; }
+  bool is_on_disk() const { return is_mapped_ || arena_.has_steps_file(); }
+
+  // Set-up, by one thread, of a heap with no extent: maps files of these sizes, and returns their addresses,
+  // which are the same in every process. `open` gives a file's descriptor, which stays the caller's.
+  std::vector<HeapAddress> map_files(std::span<const uint64_t> sizes, const std::function<int(size_t)>& open);
+  // A chunk that starts there, in one of those files.
+  ChunkId add_mapped(const Lock& lock, HeapAddress address, size_t bytes);
 
   // With the headers.
   uint64_t committed_bytes() const { return header_->committed.load() + table_.committed_bytes(); }
@@ -74,6 +91,7 @@ class ChunkHeap {
   const Regions& regions_;
   ChunkTable table_;
   Header* header_;
+  bool is_mapped_ = false;
 };
 
 }  // namespace replaycore

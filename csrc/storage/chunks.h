@@ -48,6 +48,10 @@ class ChunkStore {
   EditState& edit_state() const { return header_->edits; }
   const ChunkHeap& heap() const { return heap_; }
   ChunkHeap& heap(const Lock& /*lock*/) { return heap_; }
+  std::vector<HeapAddress> map_files(std::span<const uint64_t> sizes,
+                                     const std::function<int(size_t)>& open) {
+    return heap_.map_files(sizes, open);
+  }
 
   // The smallest usual size at or above `bytes`.
   static size_t round_size(size_t bytes);

@@ -21,7 +21,16 @@ void copy_cached(Byte* to, const Byte* from, size_t bytes) { racy_copy(to, from,
 
 }  // namespace
 
+const Byte* Edits::stored(const Field& field, RecordRef record) const {
+  if (!store_.heap().is_mapped()) return record.bytes + field.offset;
+  const Chunk& chunk = store_[record.chunk];
+  const Chunk& values = store_[chunk.values.load()];
+  const size_t index = static_cast<size_t>(record.bytes - store_.body(chunk).start) / chunk.stride.load();
+  return store_.body(values).start + index * values.stride.load() + field.offset;
+}
+
 void Edits::read(const Field& field, RecordRef record, Byte* out) const {
+  if (store_.heap().is_mapped()) return racy_copy(out, stored(field, record), field.bytes);
   const uint64_t place = place_of(field, record);
   Cell<uint32_t>& version = version_of(place);
   for (uint32_t seen = version.load();;) {

@@ -28,6 +28,8 @@ class Edits {
   explicit Edits(const ChunkStore& store) : store_(store), state_(store.edit_state()) {}
 
   void read(const Field& field, RecordRef record, Byte* out) const;
+  // Where a mutable value lies: in its record, or apart from it in a mapped checkpoint.
+  const Byte* stored(const Field& field, RecordRef record) const;
 
   bool has_journal(const Lock& /*lock*/) const { return state_.journal.load() != 0; }
   // Takes a chunk that this process has just acquired.

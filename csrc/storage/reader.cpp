@@ -71,6 +71,25 @@ void ValueReader::prefetch_frames(const Field& field, RecordRef record, int dept
   }
 }
 
+void ValueReader::list_pages(const Field& field, RecordRef record, int depth, ReadAhead& pages) const {
+  if (depth == 0) {
+    const Byte* value =
+        field.has(Field::kMutable) ? Edits(store_).stored(field, record) : record.bytes + field.offset;
+    return pages.add(value, field.record_bytes());
+  }
+  for (size_t i = 0; i < field.frames; ++i) {
+    const FrameRef ref = frame_ref(field, record, i);
+    const Body body = body_of(record.chunk, ref);
+    size_t distance = ref.distance;
+    for (int hop = 1; hop < depth && blob_at(body, distance) != nullptr; ++hop) {
+      distance = racy_load<uint32_t>(body.end() - distance);
+    }
+    // Its size is not known yet, but none is much larger than its frame.
+    if (const Byte* blob = blob_at(body, distance))
+      pages.add(blob, std::min(distance, kPatchHeader + field.frame_bytes()));
+  }
+}
+
 size_t ValueReader::new_frame_bytes(const Field& field, RecordRef record) {
   size_t bytes = 0;
   current_.clear();

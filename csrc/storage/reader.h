@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "storage/edits.h"
+#include "storage/read_ahead.h"
 
 namespace replaycore {
 
@@ -83,6 +84,9 @@ class ValueReader {
   // last one led to. Calls for one record should come some rows apart.
   static constexpr int kPrefetchDepths = 3;
   void prefetch_frames(const Field& field, RecordRef record, int depth) const;
+  // The same for pages on a disk. Depth 0 is the stored value, and each further one must wait for the last.
+  static constexpr int kPageDepths = 4;
+  void list_pages(const Field& field, RecordRef record, int depth, ReadAhead& pages) const;
 
  private:
   struct Decoded {

@@ -39,12 +39,13 @@ class Summary {
  public:
   Summary() = default;
   static Summary of_window(uint32_t steps, HeapAddress address) {
-    return Summary(uint64_t{steps} << kAddressBits | address);
+    return Summary(uint64_t{steps} << kAddressBits | (address >> kAddressBits == 0 ? address : 0));
   }
   static Summary of_trajectory(uint32_t recipe_distance) { return Summary(kTrajectoryBit | recipe_distance); }
 
   ItemKind kind() const { return (word_ & kTrajectoryBit) != 0 ? ItemKind::kTrajectory : ItemKind::kWindow; }
-  // These two are for a window. The address is that of its records if they lie in one chunk, or else zero.
+  // These two are for a window. The address is that of its records if they lie in one chunk, in the heap's
+  // first terabyte, or else zero.
   uint32_t steps() const { return static_cast<uint32_t>(word_ >> kAddressBits); }
   HeapAddress address() const { return word_ & ((uint64_t{1} << kAddressBits) - 1); }
   // For a trajectory.
@@ -175,8 +176,7 @@ class Slots {
     if (place.kind == ItemKind::kTrajectory) return Summary::of_trajectory(place.extent);
     const Chunk& chunk = store_.heap().table().mapped(place.range.first);
     const bool in_one_chunk = size_t{place.range.index} + place.extent < chunk.records.load();
-    const HeapAddress record =
-        chunk.stretch.load().address() + size_t{place.range.index} * chunk.stride.load();
+    const HeapAddress record = store_.heap().address(chunk) + size_t{place.range.index} * chunk.stride.load();
     return Summary::of_window(place.extent, in_one_chunk ? record : 0);
   }
 

@@ -10,8 +10,8 @@ namespace replaycore {
 struct TableState {
   uint64_t allocate_key() { return next_key.fetch_add(1); }
   Random next_random(const Arena& arena) {
-    // A forked copy would otherwise repeat its parent's draws.
-    return {seed.load() + (arena.is_forked_copy() ? fork_identity : 0), series_used.fetch_add(1)};
+    return arena.is_guest() ? arena.next_guest_random(seed.load())
+                            : Random(seed.load(), series_used.fetch_add(1));
   }
   void set_default_priority(const Lock& /*lock*/, double priority) { default_priority.store(priority); }
   void raise_default_priority(const Lock& lock, double priority) {

@@ -60,6 +60,28 @@ void Gather::prefetch_frames(const RecordRef* taps, int depth) const {
   }
 }
 
+void Gather::read_ahead(std::span<const RecordRef> rows, size_t row_taps, ReadAhead& pages) const {
+  const auto for_each_tap = [&](Taps taps, const auto& visit) {
+    for (size_t row = 0; row < rows.size(); row += row_taps) {
+      for (const RecordRef& tap : rows.subspan(row + taps.first, taps.count)) {
+        if (tap.bytes != nullptr) visit(tap);
+      }
+    }
+  };
+  for (const std::vector<Plain>* plains : {&singles_, &series_, &flags_}) {
+    for (const Plain& plain : *plains)
+      for_each_tap(plain.taps, [&](RecordRef tap) { pages.add(tap.bytes + plain.offset, plain.bytes); });
+  }
+  for (int depth = 0; depth < ValueReader::kPageDepths; ++depth) {
+    const auto list = [&](const Field& field, Taps taps) {
+      for_each_tap(taps, [&](RecordRef tap) { reader_.list_pages(field, tap, depth, pages); });
+    };
+    for (const Coded& coded : coded_) list(*coded.field, coded.taps);
+    for (const Paired& paired : paired_) list(*paired.field, {0, paired.steps + 1});
+    pages.request();
+  }
+}
+
 inline void Gather::copy_series(const Plain& plain, size_t row, const RecordRef* taps) const {
   const size_t bytes = plain.bytes;
   const auto with = [&](const auto& copy) {

@@ -16,6 +16,9 @@ class Gather {
     uint32_t count = 1;
   };
 
+  // That are worth listing before any is copied.
+  static constexpr size_t kMostPlannedTaps = size_t{1} << 18;
+
   explicit Gather(const ChunkStore& store) : reader_(store) {}
 
   // These leave out a null column. The field must outlive the gather. Columns of one field share the work of
@@ -38,6 +41,8 @@ class Gather {
   }
   // See ValueReader.
   void prefetch_frames(const RecordRef* taps, int depth) const;
+  // Asks the disk for all that copying these rows will read, and for what `pages` has already.
+  void read_ahead(std::span<const RecordRef> rows, size_t row_taps, ReadAhead& pages) const;
 
  private:
   struct Plain {

@@ -2,6 +2,7 @@
 // The next record holds `next_obs`, so a run of n steps takes n + 1 records.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "base/error.h"
@@ -44,13 +45,14 @@ struct Windows {
 
 struct TransitionLayout {
   TransitionLayout(std::vector<Field> all_fields, size_t obs_fields, const Windows& item_windows,
-                   Field reward_field = {.bytes = sizeof(float)})
+                   Field reward_field = {.bytes = sizeof(float)}, bool is_mapped = false)
       : fields(std::move(all_fields)),
         obs_count(obs_fields),
         windows(item_windows),
         reward{.offset = pack_fields(fields), .bytes = reward_field.bytes, .options = reward_field.options},
         outcome_offset(narrow<uint32_t>(size_t{reward.offset} + reward.bytes - sizeof(float))),
         stride(narrow<uint32_t>(outcome_offset + sizeof(Outcome))),
+        split(mutable_fields()),
         obs_end(obs_count < fields.size() ? fields[obs_count].offset : reward.offset),
         step_bytes(stride - reward.offset) {
     if (windows.length > kLongestWindow) {
@@ -62,6 +64,7 @@ struct TransitionLayout {
       has_mutable_obs |= field.has(Field::kMutable) && field.offset < obs_end;
       is_compressed |= field.frames != 0 && field.has(Field::kCompressed);
     }
+    if (is_mapped) set_mutable_values_apart();
   }
 
   // A sample's columns are the fields, then `next_obs`'s leaves, and then these.
@@ -72,23 +75,20 @@ struct TransitionLayout {
   bool has_vector_reward() const { return reward.bytes > sizeof(float); }
   // Whether the Outcome's reward is all of it, and safe to read from there.
   bool has_plain_reward() const { return !has_vector_reward() && reward.is_plain(); }
-  std::vector<Field> mutable_fields() const {
-    std::vector<Field> found = fields;
-    found.push_back(reward);
-    std::erase_if(found, [](const Field& field) { return !field.has(Field::kMutable) || field.bytes == 0; });
-    return found;
-  }
   size_t largest_mutable_bytes() const {
     size_t largest = 1;
-    for (const Field& field : mutable_fields()) largest = std::max<size_t>(largest, field.bytes);
+    for (const Field& field : split) largest = std::max<size_t>(largest, field.bytes);
     return largest;
   }
-  Outcome outcome_of(const Byte* record) const { return racy_load<Outcome>(record + outcome_offset); }
+  // Its reward means nothing unless the reward is plain.
+  Outcome outcome_of(const Byte* record) const {
+    const auto [terminated, truncated, is_first, unused] =
+        racy_load<std::array<Byte, 4>>(record + flags_offset());
+    return {racy_load<float>(record + outcome_offset), terminated, truncated, is_first, unused};
+  }
   // Where a record has one of the three flags.
   uint32_t flag_offset(Column flag) const {
-    return outcome_offset + static_cast<uint32_t>(flag == kTerminated  ? offsetof(Outcome, terminated)
-                                                  : flag == kTruncated ? offsetof(Outcome, truncated)
-                                                                       : offsetof(Outcome, is_first));
+    return flags_offset() + (flag == kTerminated ? 0 : flag == kTruncated ? 1 : 2);
   }
 
   std::vector<Field> fields;  // the observation's leaves first
@@ -97,11 +97,34 @@ struct TransitionLayout {
   Field reward;
   uint32_t outcome_offset;
   uint32_t stride;
-  uint32_t obs_end;  // in a record
+  std::vector<Field> split;  // the mutable fields, where a whole record has them
+  uint32_t obs_end;          // in a record
   size_t step_bytes;
   bool needs_chunks = false;  // to read a record's fields, besides its address
   bool has_mutable_obs = false;
   bool is_compressed = false;
+
+ private:
+  uint32_t flags_offset() const { return stride - static_cast<uint32_t>(sizeof(Outcome) - sizeof(float)); }
+  std::vector<Field> mutable_fields() const {
+    std::vector<Field> found = fields;
+    found.push_back(reward);
+    std::erase_if(found, [](const Field& field) { return !field.has(Field::kMutable) || field.bytes == 0; });
+    return found;
+  }
+  // As a checkpoint has them: see engine/record_split.h. A mutable field's offset is then among those values.
+  void set_mutable_values_apart() {
+    uint32_t apart = 0;
+    const auto move = [&](Field& field) {
+      field.offset =
+          field.has(Field::kMutable) ? std::exchange(apart, apart + field.bytes) : field.offset - apart;
+    };
+    std::ranges::for_each(fields, move);
+    move(reward);
+    stride -= apart;
+    outcome_offset = reward.has(Field::kMutable) ? flags_offset() : outcome_offset - apart;
+    obs_end = std::min(obs_end, stride);
+  }
 };
 
 // Steps on their way in, already checked and in stored form. Each array has `count` rows.

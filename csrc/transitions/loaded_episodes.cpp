@@ -27,6 +27,7 @@ class Loader {
   void enter_items();
   void restore_lineages(std::span<const StreamEntry> rows, std::vector<SavedStream>& streams);
   void infer_lineages(std::vector<SavedStream>& runs, bool had_other_writers);
+  void blank_newly_mutable(std::span<const Field> fields) const;
   void close_episodes();
 
  private:
@@ -45,7 +46,7 @@ class Loader {
   void link(size_t previous);
   Cursor end_of(const Episode& episode) const;
   std::string observation_at(RecordRef record) const;
-  void blank_after_observation(RecordRef record) const;
+  void blank(RecordRef record, size_t offset, size_t bytes) const;
 
   const Lock lock_;
   const ChunkStore& store_;
@@ -171,12 +172,20 @@ std::string Loader::observation_at(RecordRef record) const {
 }
 
 // Version 1 left a chunk's old bytes in an episode's last record, which views of mutable fields read.
-void Loader::blank_after_observation(RecordRef record) const {
-  const std::span<Byte> rest(const_cast<Byte*>(record.bytes) + layout_.obs_end,
-                             layout_.stride - layout_.obs_end);
+void Loader::blank(RecordRef record, size_t offset, size_t bytes) const {
+  if (store_.heap().is_mapped()) return;
+  const std::span<Byte> rest(const_cast<Byte*>(record.bytes) + offset, bytes);
   if (std::ranges::all_of(rest, [](Byte byte) { return byte == 0; })) return;
   std::ranges::fill(rest, 0);
   store_[record.chunk].serial.store(0);
+}
+
+// A mapped checkpoint keeps those bytes, and so does a copy that was saved from it.
+void Loader::blank_newly_mutable(std::span<const Field> fields) const {
+  for (const Field& field : fields) {
+    for (size_t i = 0; i < loaded_.size() && field.offset >= layout_.obs_end; ++i)
+      blank(end_of(episodes_.read(loaded_[i].lineage.current.entry)).record(), field.offset, field.bytes);
+  }
 }
 
 // An open run carries on an episode only if neither could belong to another.
@@ -185,7 +194,7 @@ void Loader::infer_lineages(std::vector<SavedStream>& runs, bool had_other_write
   for (size_t number = 0; number < loaded_.size(); ++number) {
     Loaded& loaded = loaded_[number];
     const Cursor end = end_of(episodes_.read(loaded.lineage.current.entry));
-    blank_after_observation(end.record());
+    blank(end.record(), layout_.obs_end, layout_.stride - layout_.obs_end);
     Cursor last = end;
     require(last.move(-1));
     const Outcome outcome = layout_.outcome_of(last.record().bytes);
@@ -240,6 +249,7 @@ void restore_streams(Engine& engine, const TransitionLayout& layout, TransitionW
     Loader loader(engine, layout, saved);
     loader.enter_items();
     if (saved) loader.restore_lineages(saved->streams, runs);
+    if (saved) loader.blank_newly_mutable(saved->newly_mutable);
     if (!saved) loader.infer_lineages(runs, had_other_writers);
     loader.close_episodes();
   }

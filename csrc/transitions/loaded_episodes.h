@@ -22,6 +22,7 @@ StreamEntry entry_of(const SavedStream& stream);
 struct SavedEpisodes {
   std::span<const EpisodeEntry> episodes;
   std::span<const StreamEntry> streams;  // those of the open runs first
+  std::vector<Field> newly_mutable;
 };
 
 // Call it once the items are restored, and before Restorer::finish(). It believes nothing that it is given.

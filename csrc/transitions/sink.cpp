@@ -37,12 +37,32 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
 }
 
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
+  if (!candidates.empty() && ReadAhead::is_needed(store_, candidates[0].summary.address()))
+    read_ahead(slots, candidates);
   if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });
   gather_.expect(candidates.size());
   size_t staged = 0;
   while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
     ++staged;
   return staged;
+}
+
+void TransitionSink::read_ahead(const Slots& slots, std::span<const Candidate> candidates) {
+  const size_t row_taps = layout_.windows.sequences ? size_t{layout_.windows.length} + 1 : 2;
+  const ValueReader reader(store_);
+  ReadAhead pages;
+  std::vector<RecordRef> taps;
+  for (const Candidate& candidate : candidates) {
+    if (taps.size() >= Gather::kMostPlannedTaps || !walk(slots, candidate)) break;
+    for (const RecordRef& step : std::span(records_).first(records_.size() - 1)) {
+      reader.list_pages(layout_.reward, step, 0, pages);
+      pages.add(step.bytes + layout_.flag_offset(kTerminated), 1);
+    }
+    if (!layout_.windows.sequences) records_[1] = records_.back();
+    records_.resize(row_taps, {});
+    taps.insert(taps.end(), records_.begin(), records_.end());
+  }
+  gather_.read_ahead(taps, row_taps, pages);
 }
 
 // Lists the item's records, as far as the horizon.

@@ -25,6 +25,7 @@ class TransitionSink final : public RowSink {
   size_t stage(const Slots& slots, std::span<Candidate> candidates) override;
 
  private:
+  [[gnu::noinline]] void read_ahead(const Slots& slots, std::span<const Candidate> candidates);
   size_t stage_transitions(const Slots& slots, std::span<const Candidate> candidates);
   bool locate(const Slots& slots, const Candidate& candidate, size_t row, RecordRef* taps);
   [[gnu::noinline]] bool locate_by_walking(const Slots& slots, const Candidate& candidate, size_t row,

@@ -140,7 +140,7 @@ bool TransitionWriter::add_whole(ThreadStreams& thread, const Steps& steps) {
     add_rows(thread, steps, 0, steps.count);
     return true;
   } catch (const Error& error) {
-    if (!allows_parts || (error.fault() != Fault::kMemory && error.fault() != Fault::kTooLarge)) throw;
+    if (!allows_parts || !error.is_shortage()) throw;
   } catch (const std::bad_alloc&) {
     if (!allows_parts) throw;
   }

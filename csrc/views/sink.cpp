@@ -246,10 +246,49 @@ size_t ViewSink::check_guards(size_t staged) {
   return staged;
 }
 
+// Plans the row of the candidate `planning_`.
+inline bool ViewSink::plan(std::span<const Candidate> candidates, RecordRef* taps) {
+  Spot found{};
+  if (judged_spots == nullptr) {
+    found = episodes_.spot(candidates[planning_].slot);
+    was_overtaken_ = rule_.judge(found) != Verdict::kYes;
+  }
+  draws_.begin_row(candidates.size() - planning_);
+  return !was_overtaken_ && plan_row(judged_spots != nullptr ? judged_spots[planning_] : found,
+                                     position(rows + planning_), taps);
+}
+
 size_t ViewSink::stage(const Slots& /*slots*/, std::span<Candidate> candidates) {
   was_overtaken_ = false;
   guards_.clear();
+  planning_ = 0;
   gather_.expect(candidates.size());
+  const bool reads_ahead =
+      !candidates.empty() && row_taps_ != 0 && ReadAhead::is_needed(store_, candidates[0].summary.address());
+  return check_guards(reads_ahead ? copy_after_planning(candidates) : copy_while_planning(candidates));
+}
+
+size_t ViewSink::copy_after_planning(std::span<const Candidate> candidates) {
+  const size_t group = std::clamp<size_t>(Gather::kMostPlannedTaps / row_taps_, 1, candidates.size());
+  std::vector<RecordRef> taps(group * row_taps_);
+  ReadAhead pages;
+  size_t end = candidates.size();
+  size_t copied = 0;
+  while (copied < end) {
+    const size_t first = copied;
+    for (; planning_ < std::min(end, first + group); ++planning_) {
+      if (!plan(candidates, &taps[(planning_ - first) * row_taps_])) end = planning_;
+    }
+    const size_t planned = std::min(end, first + group) - first;
+    gather_.read_ahead(std::span(taps).first(planned * row_taps_), row_taps_, pages);
+    for (; copied < first + planned; ++copied) {
+      if (!gather_.copy(position(rows + copied), &taps[(copied - first) * row_taps_])) return copied;
+    }
+  }
+  return copied;
+}
+
+inline size_t ViewSink::copy_while_planning(std::span<const Candidate> candidates) {
   // A prefetch waits for its page's translation. Only in a loop this tight do many of those overlap.
   for (size_t i = 0; i < candidates.size() && !line_distances_.empty(); ++i) {
     const HeapAddress address = candidates[i].summary.address();
@@ -260,21 +299,11 @@ size_t ViewSink::stage(const Slots& /*slots*/, std::span<Candidate> candidates) 
   const auto taps_of = [&](size_t candidate) {
     return taps_.data() + (candidate & (rows_ahead_ - 1)) * row_taps_;
   };
-  const auto plan = [&] {
-    Spot found{};
-    if (judged_spots == nullptr) {
-      found = episodes_.spot(candidates[planning_].slot);
-      was_overtaken_ = rule_.judge(found) != Verdict::kYes;
-    }
-    draws_.begin_row(candidates.size() - planning_);
-    return !was_overtaken_ && plan_row(judged_spots != nullptr ? judged_spots[planning_] : found,
-                                       position(rows + planning_), taps_of(planning_));
-  };
   size_t end = candidates.size();
   size_t copied = 0;
-  for (planning_ = 0; copied < end; ++copied) {
+  for (; copied < end; ++copied) {
     for (; planning_ < std::min(end, copied + rows_ahead_); ++planning_) {
-      if (!plan()) end = planning_;
+      if (!plan(candidates, taps_of(planning_))) end = planning_;
     }
     for (int depth = 0; gather_.decodes() && depth < ValueReader::kPrefetchDepths; ++depth) {
       const size_t ahead = copied + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
@@ -282,7 +311,7 @@ size_t ViewSink::stage(const Slots& /*slots*/, std::span<Candidate> candidates) 
     }
     if (copied == end || !gather_.copy(position(rows + copied), taps_of(copied))) break;
   }
-  return check_guards(copied);
+  return copied;
 }
 
 }  // namespace replaycore

@@ -59,6 +59,9 @@ class ViewSink final : public RowSink {
   void guard(const Episode& episode, int64_t position) {
     guards_.push_back({{episode.name(), episode.entry}, position, planning_});
   }
+  bool plan(std::span<const Candidate> candidates, RecordRef* taps);
+  size_t copy_while_planning(std::span<const Candidate> candidates);
+  size_t copy_after_planning(std::span<const Candidate> candidates);
   size_t check_guards(size_t staged);
 
   const ChunkStore& store_;

@@ -47,6 +47,11 @@ bool tabulate(Engine& engine, const TransitionLayout& layout, const Episode& epi
   std::vector<Byte> copied;
   const auto read = [&](size_t /*skipped*/, std::span<const RecordRef> records) {
     const std::span<const RecordRef> steps = records.first(records.size() - 1);
+    if (ReadAhead pages; ReadAhead::is_needed(engine.store(), 0)) {
+      for (const RecordRef& step : steps)
+        ValueReader(engine.store()).list_pages(layout.reward, step, 0, pages);
+      pages.request();
+    }
     if (!last) last = layout.outcome_of(steps.back().bytes);
     std::copy_n(sums, elements, sums + elements);
     for (const RecordRef& step : steps) {
@@ -116,6 +121,8 @@ size_t copy_episode(Engine& engine, const TransitionLayout& layout, const Episod
                     {0, steps});
     gather.add_flag(columns[count + 2] + skipped, layout.flag_offset(TransitionLayout::kTruncated),
                     {0, steps});
+    if (ReadAhead pages; engine.store().heap().is_on_disk())
+      gather.read_ahead(records, records.size(), pages);
     return gather.copy(0, records.data());
   };
   return read_backwards(engine, layout, episode, read, [] {});

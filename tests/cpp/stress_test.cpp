@@ -56,7 +56,7 @@ class Countdown {
 
 void save_and_check(Replay& replay) {
   std::optional<Snapshot> snapshot;
-  const auto take = [&] { snapshot.emplace(replay.engine(), RecordSplit{replay.layout().mutable_fields()}); };
+  const auto take = [&] { snapshot.emplace(replay.engine(), RecordSplit{replay.layout().split}); };
   patiently(replay, [&] { replay.writer().save_streams(take); });
   std::this_thread::yield();
   const Saved saved(*snapshot);

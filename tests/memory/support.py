@@ -55,11 +55,14 @@ def shared_bytes(buffer):
     return 512 * os.fstat(buffer._contents.engine.descriptor()).st_blocks
 
 
-def run_alone(function, *arguments):
+def run_alone(function, *arguments, through=()):
     """Calls a test module's function in a new process, whose limits and peaks are its own."""
     path = sys.modules[function.__module__].__file__
     program = f"import runpy; runpy.run_path({path!r})[{function.__name__!r}](*{arguments!r})"
     result = subprocess.run(
-        [sys.executable, "-c", program], cwd=Path(__file__).parents[1], capture_output=True, text=True
+        [*through, sys.executable, "-c", program],
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
     )
     assert result.returncode == 0, result.stderr

@@ -26,6 +26,7 @@ _OPTIONS = frozenset(
         "shared",
         "seed",
         "mutable",
+        "directory",
     ]
 )
 
@@ -108,7 +109,7 @@ class BufferBase:
 
 def _warn_unless_same(buffer: Any, name: str, value: Any) -> None:
     try:
-        option = {"mutable": None, **buffer.options}[name]
+        option = {"mutable": None, "directory": None, **buffer.options}[name]
         is_same = value is None or bool(option == value)
     except (AttributeError, KeyError, ValueError):  # A subclass may set it before the constructor has run.
         return

@@ -1,7 +1,7 @@
 """ReplayBuffer: one table, with a writer that makes transitions or sequences of the steps it is given."""
 
+import contextvars
 import copy
-import multiprocessing
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from multiprocessing.reduction import ForkingPickler
@@ -13,7 +13,7 @@ import numpy.typing as npt
 from replaycore import rate_limiters, selectors
 from replaycore._base import arrays, checks, core
 from replaycore._base.deadline import Deadline
-from replaycore._buffer import episodes, rows
+from replaycore._buffer import episodes, pickled, rows
 from replaycore._buffer.base import BufferBase
 from replaycore._buffer.contents import OPERATIONS, Contents, Write
 from replaycore._buffer.options import Options
@@ -24,11 +24,14 @@ from replaycore._schema.episode import Episode
 from replaycore._schema.passes import Deal
 from replaycore._schema.sample import ReplaySample
 from replaycore._schema.view_plan import Request
-from replaycore._store import Folder, Memory, addresses
+from replaycore._store import Folder
 from replaycore.errors import ReverbError
 
 # Any others are a user's or a subclass's, and are pickled as usual.
 _OWN_ATTRIBUTES = ("_config", "_contents")
+
+# Not an argument, since a subclass may have its own __getstate__.
+_is_being_lent = contextvars.ContextVar("is_being_lent", default=False)
 
 _Self = TypeVar("_Self", bound="ReplayBuffer")
 
@@ -60,6 +63,7 @@ class ReplayBuffer(BufferBase):
         shared: Puts it in shared memory, so that in another process it is the same buffer.
         seed: Makes the draws repeatable.
         mutable: The paths that `update` may change, such as `["reward", "extras/state"]`.
+        directory: A folder in which to keep the steps, in a file with no name. The index stays in memory.
 
     A `timeout` is in seconds. By default a shared buffer waits for ever, and any other not at all.
     """
@@ -84,6 +88,7 @@ class ReplayBuffer(BufferBase):
         shared: bool = False,
         seed: int | None = None,
         mutable: Iterable[Any] | None = None,
+        directory: str | os.PathLike[str] | None = None,
     ) -> None:
         options = Options(
             max_size=max_size,
@@ -100,6 +105,7 @@ class ReplayBuffer(BufferBase):
             max_bytes=max_bytes,
             shared=shared,
             mutable=mutable,
+            directory=directory,
         )
         contents = self._adopt(Contents.create(options))
         if signature is not None:
@@ -290,14 +296,31 @@ class ReplayBuffer(BufferBase):
             save(folder, deadline)
 
     @classmethod
-    def load(cls: type[_Self], path: str | os.PathLike[str], **options: Any) -> _Self:
+    def load(
+        cls: type[_Self],
+        path: str | os.PathLike[str],
+        *,
+        mmap: bool = False,
+        verify: bool = False,
+        **options: Any,
+    ) -> _Self:
         """Reads a checkpoint. `max_size` and `max_bytes` may be larger, and `shared` may differ.
 
-        `mutable` adds to the saved paths. Any other option of the constructor must be as it was saved.
+        `mutable` adds to the saved paths, and `directory` keeps the steps there. Any other option of the
+        constructor must be as it was saved.
+
+        Args:
+            mmap: Reads the steps where they lie. The buffer can then be sampled and reprioritised, but
+                takes no new steps and no edits.
+            verify: With `mmap`, checks every byte now, as any other load does.
         """
+        mmap, verify = checks.flag("load: mmap", mmap), checks.flag("load: verify", verify)
         buffer = cls.__new__(cls)
         with Folder.for_loading(path) as folder:
-            buffer._adopt(Contents.load(folder, options))
+            contents = Contents.load(folder, options, None, folder.name if mmap else None)
+            if verify and contents.mapped is not None:
+                contents.mapped.verify()
+        buffer._adopt(contents)
         return buffer
 
     @property
@@ -311,7 +334,7 @@ class ReplayBuffer(BufferBase):
 
     @property
     def nbytes(self) -> int:
-        """The memory that steps and their index take."""
+        """What steps and their index take, in memory or in `directory`. Mapped steps count as nothing."""
         return self._contents.engine.nbytes()
 
     @property
@@ -340,23 +363,12 @@ class ReplayBuffer(BufferBase):
         return f"<ReplayBuffer: {state}, {self._config.table.sampler}{', shared' * self._config.shared}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            "attributes": {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
-        }
-        contents, memory = self._contents, Memory({})
-        if self._config.shared:
-            return {**state, "name": contents.shared_name, "hint": addresses.hint_for(contents.engine)}
-        contents.save(memory, Deadline("save"))
-        return {**state, "files": memory.files}
+        attributes = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+        return {"attributes": attributes, **pickled.state_of(self._contents, _is_being_lent.get())}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state["attributes"])
-        if "files" not in state:
-            self._adopt(Contents.attach(state["name"], state["hint"]))
-        elif state.get("writable_in", os.getpid()) == os.getpid():
-            self._adopt(Contents.load(Memory(state["files"]), {}))
-        else:
-            self._adopt(Contents.load(Memory(state["files"]), {}, state["seed"])).engine.forbid_writes()
+        self._adopt(pickled.contents_from(state))
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -382,11 +394,11 @@ def contents_of(buffer: ReplayBuffer) -> Contents:
 
 
 def _reduce_for_process(buffer: ReplayBuffer) -> Any:
-    """Writes to a copy sent through multiprocessing would be lost, unless it is a worker's result."""
-    parent = multiprocessing.parent_process()
-    state = {**buffer.__getstate__(), "writable_in": parent and parent.pid}
-    if "files" in state:  # Workers with one random state would all draw the same rows.
-        state["seed"] = buffer._contents.engine.next_seed(0)
+    token = _is_being_lent.set(pickled.is_lent_to_process(buffer._contents))
+    try:
+        state = {**buffer.__getstate__(), **pickled.for_process(buffer._contents)}
+    finally:
+        _is_being_lent.reset(token)
     return object.__new__, (type(buffer),), state
 
 

@@ -3,11 +3,13 @@
 The engine's first text has the options, and its second the signature. Thread-safe.
 """
 
+import contextlib
 import dataclasses
 import math
 import secrets
+import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from replaycore._base import checks, core
@@ -15,7 +17,7 @@ from replaycore._base.deadline import Deadline
 from replaycore._buffer.options import Options
 from replaycore._schema import paths, steps
 from replaycore._schema.spec import specs_from_text, specs_to_text
-from replaycore._store import Checkpoint, Files, addresses, save
+from replaycore._store import Checkpoint, Files, Folder, MappedSteps, Memory, addresses, save
 from replaycore.errors import ReverbError
 
 _SHARED_PREFIX = "replaycore:buffer:"
@@ -64,21 +66,26 @@ class Fields:
 class Contents:
     def __init__(self, options: Options, engine: core.Engine, shared_name: str) -> None:
         self.options, self.engine, self.shared_name = options, engine, shared_name
+        self.mapped: MappedSteps | None = None
         self.fields: Fields | None = None  # set once, by `known_fields`
         self._found: list[Fields] = []  # Of threads that race to set them, the first in here wins.
 
     @classmethod
     def create(cls, options: Options) -> "Contents":
         """Other processes cannot attach to it before `engine.open_to_others()`."""
-        name = _SHARED_PREFIX + secrets.token_hex(16) if options.shared else ""
-        engine = core.Engine(
-            [options.table],
-            options.to_text(),
-            name,
-            options.max_bytes or 0,
-            False,
-            not options.windows.sequences,
-        )
+        is_lent = options.directory is not None and not options.shared and addresses.CAN_SHARE
+        name = _SHARED_PREFIX + secrets.token_hex(16) if options.shared or is_lent else ""
+        with _nameless_file(options.directory) as steps_file:
+            engine = core.Engine(
+                [options.table],
+                options.to_text(),
+                name,
+                options.max_bytes or 0,
+                False,
+                not options.windows.sequences,
+                steps_file,
+                is_lent,
+            )
         return cls(options, engine, name)
 
     @classmethod
@@ -92,26 +99,51 @@ class Contents:
         return cls(Options.from_text(engine.texts()[0]), engine, name)
 
     @classmethod
-    def load(cls, files: Files, given: dict[str, Any], seed: int | None = None) -> "Contents":
-        """`given` has the options passed to `load`, and `seed` replaces the saved random state."""
+    def load(
+        cls, files: Files, given: dict[str, Any], seed: int | None = None, mapped_from: str | None = None
+    ) -> "Contents":
+        """`given` has the options passed to `load`, and `seed` replaces the saved random state.
+
+        `mapped_from` is the folder whose segments are to be mapped.
+        """
         checkpoint = Checkpoint(files)
         with checkpoint.reading("buffer"):
             saved = Options.from_text(checkpoint.texts[0])
             schemas = [saved.schema(_signature_from(text)) for text in checkpoint.texts[1:]]
         wanted = given.pop("signature", None)
-        contents = cls.create(saved.for_loading(given))
+        options = saved.for_loading(given)
+        if mapped_from is not None and (options.directory is not None or options.mutable != saved.mutable):
+            raise ValueError(
+                "load: with mmap=True the steps stay where they are and cannot change, so leave out "
+                + ("mutable" if options.directory is None else "directory")
+            )
+        contents = cls.create(options)
+        if mapped_from is not None:
+            with checkpoint.reading():
+                contents.mapped = MappedSteps(contents.engine, mapped_from, checkpoint.segments)
         native = contents.fix_fields(schemas[0].signature).native if schemas else None
         if wanted is not None:
             wanted = steps.checked_signature(wanted)
             found = (contents.fields or contents.fix_fields(wanted)).schema.sampled_signature()
             if (expected := saved.schema(wanted).sampled_signature()) != found:
                 raise ValueError(f"load: signature is {expected}, but the checkpoint was saved with {found}")
-        checkpoint.restore_buffer(contents.engine, native, seed, saved.shared)
+        checkpoint.restore_buffer(contents.engine, native, seed, saved.shared, contents.mapped)
         contents.engine.open_to_others()
         return contents
 
-    def save(self, files: Files, deadline: Deadline) -> None:
-        save(self.engine, lambda: fields.native if (fields := self.known_fields()) else None, files, deadline)
+    def save(self, folder: Folder, deadline: Deadline) -> None:
+        if self.mapped is not None:
+            self.mapped.verify_before_copying(folder.name)
+        save(self.engine, self._writer, folder, deadline)
+
+    def as_files(self) -> dict[str, bytes]:
+        """Those of a checkpoint. If it is mapped, there is only the index."""
+        memory = Memory({})
+        save(self.engine, self._writer, memory, Deadline("save"), self.mapped)
+        return memory.files
+
+    def _writer(self) -> core.Buffer | None:
+        return fields.native if (fields := self.known_fields()) else None
 
     def known_fields(self) -> Fields | None:
         if self.fields is None and len(texts := self.engine.texts()) > 1:
@@ -146,6 +178,22 @@ class Contents:
         trial = core.Buffer(self.engine, self.options.schema(signature))
         trial.write(OPERATIONS.index(operation), write, True)
         return self.fix_fields(signature, write.timeout)
+
+
+@contextlib.contextmanager
+def _nameless_file(directory: str | None) -> Iterator[int]:
+    """Yields its descriptor, or -1 with no directory."""
+    if directory is None:
+        yield -1
+        return
+    try:
+        file = tempfile.TemporaryFile(dir=directory, prefix=".replaycore-")  # noqa: SIM115
+    except OSError as error:
+        raise OSError(
+            error.errno, f"directory must be a writable folder: {error.strerror}", directory
+        ) from None
+    with file:
+        yield file.fileno()
 
 
 def _signature_from(text: str) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class Options:
         max_bytes: int | None,
         shared: bool,
         mutable: Any = None,
+        directory: Any = None,
         **table: Any,
     ) -> None:
         self.table = settings.TableSettings(
@@ -39,6 +40,7 @@ class Options:
         self.max_bytes = None if max_bytes is None else checks.integer("max_bytes", max_bytes, 1)
         self.shared = checks.flag("shared", shared)
         self.mutable = steps.checked_mutable(mutable)
+        self.directory = None if directory is None else str(checks.path("directory", directory))
 
     def arguments(self) -> dict[str, Any]:
         """Those that would make this again."""
@@ -50,10 +52,12 @@ class Options:
             "max_bytes": self.max_bytes,
             "shared": self.shared,
             **({"mutable": [paths.spell(path) for path in self.mutable]} if self.mutable else {}),
+            **({"directory": self.directory} if self.directory else {}),
         }
 
     def to_text(self) -> str:
         saved = {**self.arguments(), **self.table.to_json(), "storage": uint8.storage_to_json(self.storage)}
+        saved.pop("directory", None)  # It belongs to one machine.
         return json.dumps({"buffer": saved})
 
     @classmethod
@@ -62,19 +66,20 @@ class Options:
         saved["mutable"] = [
             path if isinstance(path, str) else tuple(path) for path in saved.get("mutable", [])
         ]
-        return cls(**{**saved, "storage": uint8.storage_from_json(saved["storage"])})
+        return cls(**{**saved, "storage": uint8.storage_from_json(saved["storage"])}, directory=None)
 
     def for_loading(self, given: dict[str, Any]) -> "Options":
-        """These saved options with those passed to `load`, which may enlarge, share or add to `mutable`."""
+        """These saved options with those passed to `load`, as far as those may differ."""
         given = dict(given)
         mutable = self.mutable + steps.checked_mutable(given.pop("mutable", None))
-        if unknown := set(given) - set(self.arguments()):
+        if unknown := set(given) - {*self.arguments(), "directory"}:
             raise TypeError(f"load: unknown option {min(unknown)!r}")
         max_size = given.get("max_size", self.table.max_size)
         max_size = checks.integer("max_size", max_size, 1, core.LARGEST_TABLE)
         saved = settings.enlarged("load", self.arguments(), max_size)
         options = Options(**{**saved, **given})
-        settings.check_unchanged("load", {**saved, "shared": options.shared}, options.arguments())
+        free = {"shared": options.shared, "directory": options.directory}
+        settings.check_unchanged("load", {**saved, **free}, options.arguments())
         options.mutable = steps.checked_mutable(mutable)
         return options
 

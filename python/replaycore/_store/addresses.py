@@ -6,6 +6,7 @@ by its name among the descriptors in /proc, where only processes of the same use
 
 import contextlib
 import errno
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from replaycore._base import core
 from replaycore.errors import ReverbError
 
 CAN_SHARE = sys.platform == "linux"
+_OPEN_FLAGS = os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY
 
 
 def _pass_over(error: OSError) -> None:
@@ -39,6 +41,22 @@ def _descriptor_paths(hint: str | None) -> Iterator[str]:
                 yield from (f"/proc/{process}/fd/{number}" for number in _listing(f"/proc/{process}/fd"))
 
 
+def _open_beside(folder: str, opened: contextlib.ExitStack, device: int, inode: int) -> int:
+    """The file of an arena's steps, which every process that has the arena has open too. Or else -1."""
+    for number in _listing(folder):
+        try:
+            status = os.stat(f"{folder}/{number}")
+            if (status.st_dev, status.st_ino) != (device, inode):
+                continue
+            descriptor = os.open(f"{folder}/{number}", _OPEN_FLAGS)
+        except OSError as error:
+            _pass_over(error)
+            continue
+        opened.callback(os.close, descriptor)
+        return descriptor
+    return -1
+
+
 def hint_for(engine: core.Engine) -> str:
     """Where to look first, for as long as this process keeps the engine."""
     return f"/proc/{os.getpid()}/fd/{engine.descriptor()}"
@@ -52,7 +70,7 @@ def attach(name: str, hint: str | None = None, besides: core.Engine | None = Non
         try:
             if os.readlink(path) != target:
                 continue
-            descriptor = os.open(path, os.O_RDWR | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
+            descriptor = os.open(path, _OPEN_FLAGS)
         except OSError as error:
             _pass_over(error)
             continue
@@ -61,7 +79,9 @@ def attach(name: str, hint: str | None = None, besides: core.Engine | None = Non
             # The other process may have reused the number since it was read.
             if inode not in seen and os.readlink(f"/proc/self/fd/{descriptor}") == target:
                 seen.add(inode)
-                return core.Engine.attach(descriptor)
+                with contextlib.ExitStack() as opened:
+                    beside = functools.partial(_open_beside, os.path.dirname(path), opened)
+                    return core.Engine.attach(descriptor, beside)
         except ReverbError:
             continue  # It has stopped, and only its clients keep it.
         finally:

@@ -34,10 +34,10 @@ class Files(Protocol):
     def stamp(self, name: str) -> list[int] | None:
         """Changes if the file does. None if it is not there."""
 
-    def write_segment(self, name: str, data: Any) -> None: ...
+    def write_segment(self, name: str, parts: Iterable[Any]) -> None: ...
 
     def commit(self, index: Iterable[Any], segments: Collection[str]) -> None:
-        """Replaces the index, atomically, with these parts, and removes every segment but `segments`."""
+        """Replaces the index, atomically, with these parts, and removes other segments unless mapped."""
 
     def remove_all_but(self, segments: Collection[str]) -> None: ...
 
@@ -56,8 +56,8 @@ class Memory:
     def stamp(self, name: str) -> list[int] | None:
         return None
 
-    def write_segment(self, name: str, data: Any) -> None:
-        self.files[name] = bytes(data)
+    def write_segment(self, name: str, parts: Iterable[Any]) -> None:
+        self.files[name] = b"".join(parts)
 
     def commit(self, index: Iterable[Any], segments: Collection[str]) -> None:
         self.files[INDEX] = b"".join(index)
@@ -113,8 +113,8 @@ class Folder:
             return None
         return [status.st_size, status.st_mtime_ns]
 
-    def write_segment(self, name: str, data: Any) -> None:
-        self._write(name, [data])
+    def write_segment(self, name: str, parts: Iterable[Any]) -> None:
+        self._write(name, parts)
 
     def commit(self, index: Iterable[Any], segments: Collection[str]) -> None:
         unfinished = f"replaycore-{secrets.token_hex(8)}.unfinished"
@@ -129,7 +129,7 @@ class Folder:
         ours = (
             name for name in os.listdir(self._path) if SEGMENT.fullmatch(name) or _UNFINISHED.fullmatch(name)
         )
-        self._remove(set(ours) - set(segments))
+        self._remove(name for name in set(ours) - set(segments) if not _is_mapped(self._path / name))
 
     def _write(self, name: str, parts: Iterable[Any]) -> None:
         self._uncommitted.append(name)
@@ -144,6 +144,25 @@ class Folder:
         for name in names:
             with contextlib.suppress(OSError):
                 (self._path / name).unlink()
+
+
+def keep_while_mapped(file: BinaryIO) -> None:
+    """A mapping holds this lock after the file is closed. Without its name, a worker could not map the file
+    too, and on a network file system the mapping itself would fail."""
+    with contextlib.suppress(OSError):
+        fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def _is_mapped(path: Path) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextlib.contextmanager

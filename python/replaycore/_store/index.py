@@ -28,6 +28,17 @@ CHUNK = np.dtype(
         *((name, "<u4") for name in ("stride", "records", "blobs", "capacity", "continues", "reach")),
     ]
 )
+COUNTERS = (
+    "inserts",
+    "samples",
+    "departed_sampled",
+    "extent",
+    "seed",
+    "streams",
+    "default_priority",
+    "unflagged_breaks",
+    "episodes_begun",
+)
 SERIAL = np.dtype("<u8")
 LOCATION = np.dtype([("segment", "<u8"), ("offset", "<u8")])
 
