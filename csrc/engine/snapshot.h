@@ -1,5 +1,5 @@
-// An engine's items at one instant. While it lives no chunk is reused, so their steps can be copied out at
-// leisure while writers go on. One engine has one Snapshot at a time. Used by one thread at a time.
+// An engine's items at one instant. While it lives the chunks that they read are kept, so their steps can be
+// copied out at leisure while writers go on. An engine has one at a time, which one thread at a time uses.
 #pragma once
 
 #include "engine/engine.h"
