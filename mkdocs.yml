@@ -53,6 +53,8 @@ theme:
     - { media: "(prefers-color-scheme: light)", scheme: default }
     - { media: "(prefers-color-scheme: dark)", scheme: slate }
 
+extra_css: [site.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -68,9 +70,11 @@ plugins:
           options:
             allow_inspection: false # It reads the source, so nothing has to be built.
             extensions: [scripts/_docstrings.py]
-            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            docstring_options:
+              { returns_multiple_items: false, warn_missing_types: false, warn_unknown_params: false }
             docstring_section_style: list
             filters: ["!^_"]
+            group_by_category: false
             inherited_members: true
             line_length: 90
             members_order: source

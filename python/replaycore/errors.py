@@ -8,7 +8,12 @@ class ReverbError(Exception):
 
 
 class DeadlineExceededError(ReverbError, TimeoutError):
-    """A call could not proceed within its timeout. The message says what it was `waiting_for`."""
+    """A call could not proceed within its timeout. It is a `ReverbError` and a `TimeoutError`.
+
+    Attributes:
+        waiting_for: What held it up, which the message says too.
+        rows_stored: How many of its rows an `extend` had stored.
+    """
 
     waiting_for: str = ""
-    rows_stored: int = 0  # by the `extend` that raised it
+    rows_stored: int = 0

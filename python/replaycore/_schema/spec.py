@@ -17,6 +17,12 @@ class Spec:
     """The shape and dtype of one array, with optional inclusive bounds and a name.
 
     A dimension of None stands for any length; only a table's signature may have one.
+
+    Args:
+        shape: Such as `(84, 84)`, or `()` for a scalar.
+        dtype: Anything that `np.dtype` takes.
+        minimum, maximum: `rc.bc` keeps actions within them. Buffers and tables do not enforce them.
+        name: For an action, the name that a saved policy's `output_spec.json` gives it.
     """
 
     shape: tuple[Any, ...]
