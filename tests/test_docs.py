@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 NEEDS = {
-    "README.md": ["av", "gymnasium", "h5py", "pyarrow"],
+    "README.md": ["av", "gymnasium", "h5py", "PIL", "pyarrow"],
     "frameworks.md": ["jax", "stable_baselines3", "torch"],
     "migration-buffers.md": ["stable_baselines3"],
     "offline.md": ["lz4"],
