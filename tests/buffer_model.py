@@ -212,7 +212,7 @@ class Frames(Vectors):
     slide: int = 1
     change: float = 0.03
     bounds: tuple = ()
-    compress: bool = True
+    compress: bool | str = True
 
     @property
     def storage(self):

@@ -11,6 +11,7 @@ from benchmarks.workloads._libraries import contender
 GAME, PER_TRANSITION = "ms_pacman", "resident per transition"
 WRAPS = 3
 FIVE, OTHERS, NOISE, RAW_NOISE = "mean of the five", "mean of the other five", "noise", "noise, uncompressed"
+TEN, TEN_GAMES = "mean of the ten", _atari.GAMES + _atari.OTHER_GAMES
 GROWTH, OVERHEAD = "after three wraps / when first full", "noise, over one raw frame"
 
 
@@ -51,6 +52,12 @@ def _every_game(context, library):
         GROWTH: sum(five.values()) / sum(readings[0] for readings in wrapped.values()),
         OVERHEAD: 100 * (values[NOISE] / _atari.FRAME_BYTES - 1),
     }
+
+
+def _every_game_small(context, library):
+    read = partial(_per_transition, library, size=context.scaled(_atari.STEPS), frames=True, compress="small")
+    values = {game: read(_atari.load(context, game))[0] for game in TEN_GAMES}
+    yield values | {TEN: statistics.mean(values.values())}
 
 
 def _million(context, library):
@@ -109,7 +116,18 @@ WORKLOADS = [
         repeats=1,
         interleaved=False,
         warm_allocator=False,
-        prepare=partial(_atari.record, games=_atari.GAMES + _atari.OTHER_GAMES),
+        prepare=partial(_atari.record, games=TEN_GAMES),
+    ),
+    Workload(
+        "frames-atari-memory",
+        'Atari with `compress="small"`, resident memory per transition by game, in buffers of 50,000',
+        dict.fromkeys([*TEN_GAMES, TEN], "bytes"),
+        [contender(OURS, _every_game_small, "the last five repeat 10,000 steps")],
+        [Target(f"bytes, {TEN}", Figure(TEN), at_most=500)],
+        repeats=1,
+        interleaved=False,
+        warm_allocator=False,
+        prepare=partial(_atari.record, games=TEN_GAMES),
     ),
     Workload(
         "w2-memory-million",

@@ -20,6 +20,9 @@ void bind_limits(py::module_& module) {
   module.attr("MOST_PENDING_ITEMS") = kMostPendingItems;
   module.attr("LEAST_PATCHED_FRAME") = kLeastPatchedFrame;
   module.attr("FIELD_COMPRESSED") = uint32_t{Field::kCompressed};
+  module.attr("FIELD_SMALL") = uint32_t{Field::kSmall};
+  module.attr("FIELD_PIXEL_SHIFT") = Field::kPixelShift;
+  module.attr("FIELD_ROW_SHIFT") = Field::kRowShift;
   module.attr("FIELD_STACKED_LAST") = uint32_t{Field::kStackedLast};
   module.attr("FIELD_MUTABLE") = uint32_t{Field::kMutable};
   module.attr("FIELD_QUANTIZED") = uint32_t{Field::kQuantized};

@@ -1,22 +1,16 @@
 #include "storage/reader.h"
 
-#include "storage/codecs/patch.h"
 #include "storage/codecs/quantize.h"
 #include "storage/codecs/stack.h"
 
 namespace replaycore {
 namespace {
 
-constexpr int kMostPatches = 2;
 constexpr size_t kMostPrefetched = size_t{8} << 10;
 
 // Null unless a blob's first word would lie inside the chunk.
 const Byte* blob_at(Body body, size_t distance) {
   return distance < kRawHeader || distance > body.bytes ? nullptr : body.end() - distance;
-}
-
-FrameRef frame_ref(const Field& field, RecordRef record, size_t frame) {
-  return racy_load<FrameRef>(record.bytes + field.offset + frame * sizeof(FrameRef));
 }
 
 }  // namespace
@@ -51,8 +45,9 @@ inline Body ValueReader::body_of(ChunkId from, FrameRef ref) const {
 
 void ValueReader::prefetch_frames(const Field& field, RecordRef record, int depth) const {
   const Byte* fetched = nullptr;
-  for (size_t i = 0; i < field.frames; ++i) {
-    const FrameRef ref = frame_ref(field, record, i);
+  for (size_t i = 0; i < field.frames;) {
+    const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
+    i += frames;
     const Body body = body_of(record.chunk, ref);
     if (body.bytes == 0) return;
     size_t distance = ref.distance;
@@ -62,11 +57,11 @@ void ValueReader::prefetch_frames(const Field& field, RecordRef record, int dept
     const Byte* blob = blob_at(body, distance);
     if (blob == nullptr || std::exchange(fetched, blob) == blob) continue;
     prefetch(blob);
-    if (depth == 0 || distance < kPatchHeader) continue;
-    const size_t base = racy_load<uint32_t>(blob);
-    if (base == 0) continue;  // The hardware follows a raw frame well enough.
-    if (blob_at(body, base) != nullptr) prefetch(body.end() - base);
-    const size_t bytes = std::min(racy_load<uint32_t>(blob + kRawHeader) * kPatchEntry, kMostPrefetched);
+    if (depth == 0) continue;
+    const BlobHeader header = BlobHeader::read(field, blob, distance, 0);
+    if (header.base == kRawFrame) continue;  // The hardware follows a raw frame well enough.
+    if (blob_at(body, header.base) != nullptr) prefetch(body.end() - header.base);
+    const size_t bytes = std::min(header.bytes - kPatchHeader, kMostPrefetched);
     for (size_t at = kCacheLine; at < bytes + kCacheLine; at += kCacheLine) prefetch(blob + at);
   }
 }
@@ -77,39 +72,38 @@ void ValueReader::list_pages(const Field& field, RecordRef record, int depth, Re
         field.has(Field::kMutable) ? Edits(store_).stored(field, record) : record.bytes + field.offset;
     return pages.add(value, field.record_bytes());
   }
-  for (size_t i = 0; i < field.frames; ++i) {
-    const FrameRef ref = frame_ref(field, record, i);
+  for (size_t i = 0; i < field.frames;) {
+    const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
+    i += frames;
     const Body body = body_of(record.chunk, ref);
     size_t distance = ref.distance;
     for (int hop = 1; hop < depth && blob_at(body, distance) != nullptr; ++hop) {
       distance = racy_load<uint32_t>(body.end() - distance);
     }
-    // Its size is not known yet, but none is much larger than its frame.
+    // Its size is not known yet, but none is much larger than its frames.
     if (const Byte* blob = blob_at(body, distance))
-      pages.add(blob, std::min(distance, kPatchHeader + field.frame_bytes()));
+      pages.add(blob, std::min(distance, kPatchHeader + frames * field.frame_bytes()));
   }
 }
 
 size_t ValueReader::new_frame_bytes(const Field& field, RecordRef record) {
   size_t bytes = 0;
   current_.clear();
-  for (size_t i = 0; i < field.frames; ++i) {
-    const FrameRef ref = frame_ref(field, record, i);
+  for (size_t i = 0; i < field.frames;) {
+    const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
+    i += frames;
     const Byte* blob = blob_at(body_of(record.chunk, ref), ref.distance);
     if (blob == nullptr) continue;
     const bool is_shared = (!current_.empty() && current_.back().blob == blob) ||
                            std::ranges::find(previous_, blob, &Decoded::blob) != previous_.end();
-    current_.push_back({blob, nullptr});
-    if (is_shared) continue;
-    const bool is_raw = racy_load<uint32_t>(blob) == 0 || ref.distance < kPatchHeader;
-    bytes += is_raw ? kRawHeader + field.frame_bytes()
-                    : kPatchHeader + racy_load<uint32_t>(blob + kRawHeader) * kPatchEntry;
+    current_.push_back({blob, nullptr, 0});
+    if (!is_shared) bytes += BlobHeader::read(field, blob, ref.distance, frames * field.frame_bytes()).bytes;
   }
   previous_.swap(current_);
   return bytes;
 }
 
-bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, int patches_allowed) {
+bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, size_t patches_allowed) {
   const Byte* blob = blob_at(body, distance);
   if (blob == nullptr) return false;
   const auto base = racy_load<uint32_t>(blob);
@@ -119,8 +113,8 @@ bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, i
     return true;
   }
   if (patches_allowed == 0 || size < kLeastPatchedFrame || distance < kPatchHeader) return false;
-  const bool is_anchor = patches_allowed < kMostPatches;
-  if (is_anchor && blob == anchor_blob_) {
+  const bool is_anchor = patches_allowed < kMostBases;
+  if (is_anchor && blob == anchor_blob_ && anchor_frame_.size() == size) {
     std::memcpy(frame, anchor_frame_.data(), size);
     return true;
   }
@@ -128,7 +122,10 @@ bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, i
   if (count * kPatchEntry > distance - kPatchHeader) return false;
   // A stack's frames usually share an anchor, which is worth keeping if applying it costs more than a copy.
   const bool keeps = is_anchor && count > size / kCacheLine;
-  if (keeps) anchor_frame_.resize(size);
+  if (keeps) {
+    anchor_blob_ = nullptr;
+    anchor_frame_.resize(size);
+  }
   Byte* target = keeps ? anchor_frame_.data() : frame;
   if (!decode(body, base, target, size, patches_allowed - 1)) return false;
   apply_patch(blob + kPatchHeader, count, target, size);
@@ -139,22 +136,27 @@ bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, i
 }
 
 bool ValueReader::read_frames(const Field& field, RecordRef record, Byte* out) {
-  const size_t size = field.frame_bytes();
+  const size_t frame_bytes = field.frame_bytes();
   current_.clear();
   auto known = previous_.begin();
-  for (size_t i = 0; i < field.frames; ++i, out += size) {
-    const FrameRef ref = frame_ref(field, record, i);
+  for (size_t i = 0; i < field.frames;) {
+    const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
+    const size_t size = frames * frame_bytes;
     const Body body = body_of(record.chunk, ref);
     if (body.bytes == 0) return false;
     const Byte* blob = body.end() - ref.distance;
     // Shared frames keep their order, and only new frames follow the first new one.
     while (known != previous_.end() && known->blob != blob) ++known;
-    if (known != previous_.end()) {
+    if (known != previous_.end() && known->size == size) {
       std::memcpy(out, known->frame, size);
-    } else if (!decode(body, ref.distance, out, size, kMostPatches)) {
+    } else if (field.has(Field::kSmall)
+                   ? !small_.decode(field, {body.start, body.bytes}, ref.distance, out, size)
+                   : !decode(body, ref.distance, out, size, kMostBases)) {
       return false;
     }
-    current_.push_back({blob, out});
+    current_.push_back({blob, out, size});
+    i += frames;
+    out += size;
   }
   previous_.swap(current_);
   return true;
@@ -175,7 +177,9 @@ bool ValueReader::read_stored(const Field& field, RecordRef record, Byte* out) {
   std::vector<Byte>& frames = frames_[turn_];
   frames.resize(field.bytes);
   if (!read_frames(field, record, frames.data())) return false;
-  join_frames(field, frames.data(), out);
+  const size_t size = previous_[0].size;
+  if (!std::ranges::all_of(previous_, [&](const Decoded& each) { return each.size == size; })) return false;
+  join_pictures(field, field.frames / previous_.size(), frames.data(), out);
   return true;
 }
 

@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "storage/codecs/small_decoder.h"
 #include "storage/edits.h"
 #include "storage/read_ahead.h"
 
@@ -73,6 +74,7 @@ class ValueReader {
   void start() {
     previous_.clear();
     anchor_blob_ = nullptr;
+    small_.forget();
   }
   // The value as a sample has it. The field must lie inside the record.
   bool read(const Field& field, RecordRef record, Byte* out);
@@ -92,10 +94,11 @@ class ValueReader {
   struct Decoded {
     const Byte* blob;
     const Byte* frame;
+    size_t size;
   };
 
   bool read_frames(const Field& field, RecordRef record, Byte* out);
-  bool decode(Body body, size_t distance, Byte* frame, size_t size, int patches_allowed);
+  bool decode(Body body, size_t distance, Byte* frame, size_t size, size_t patches_allowed);
   // Empty if the frame would lie outside it.
   Body body_of(ChunkId from, FrameRef ref) const;
 
@@ -105,6 +108,7 @@ class ValueReader {
   size_t turn_ = 0;
   const Byte* anchor_blob_ = nullptr;  // the last patch that served as a base, and its frame
   std::vector<Byte> anchor_frame_;
+  SmallDecoder small_;
 };
 
 }  // namespace replaycore

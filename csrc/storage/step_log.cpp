@@ -16,20 +16,29 @@ void StepLog::set_fields(std::span<const Field> fields, uint32_t stride) {
     encoders_.emplace_back(field);
   }
   stride_ = std::max<uint32_t>(stride, 1);
+  measure_steps();
+}
+
+void StepLog::measure_steps() {
   sure_step_bytes_ = usual_step_bytes_ = worst_step_bytes_ = stride_;
-  for (const Field& field : fields_) {
+  for (size_t i = 0; i < fields_.size(); ++i) {
+    const Field& field = fields_[i];
     if (field.frames == 0) continue;
-    usual_step_bytes_ += kRawHeader + field.frame_bytes();
+    const size_t raw_picture = kRawHeader + encoders_[i].picture_bytes();
+    usual_step_bytes_ += raw_picture;
     worst_step_bytes_ += field.frames * (kRawHeader + field.frame_bytes());
-    if (!field.has(Field::kCompressed)) sure_step_bytes_ += kRawHeader + field.frame_bytes();
+    if (!field.has(Field::kCompressed)) sure_step_bytes_ += raw_picture;
     has_stacks_ |= field.frames > 1;
   }
 }
 
 void StepLog::write_frames(size_t field, const Byte* value) {
+  FrameEncoder& encoder = encoders_[field];
+  const size_t joined = encoder.joined_frames();
   // Later records may share the frames that this one has written so far.
-  encoders_[field].write(chain_, newest_, value,
-                         [this] { advance(0, has_stacks_ ? newest_.chunk_number : UINT64_MAX); });
+  encoder.write(chain_, newest_, value,
+                [this] { advance(0, has_stacks_ ? newest_.chunk_number : UINT64_MAX); });
+  if (encoder.joined_frames() != joined) measure_steps();
 }
 
 Blob StepLog::add_blob(std::span<const Byte> bytes) {
@@ -100,6 +109,7 @@ void StepLog::rewind(const Mark& mark, size_t resumed_fields) {
       encoders_[i].resume(newest_, value.data());
     }
   }
+  measure_steps();
 }
 
 }  // namespace replaycore

@@ -95,6 +95,7 @@ class StepLog {
   }
 
  private:
+  void measure_steps();
   void write_frames(size_t field, const Byte* value);
   void advance(size_t blob_bytes, uint64_t oldest_needed);
   size_t planned_bytes() const;
@@ -106,7 +107,7 @@ class StepLog {
   std::vector<Field> fields_;
   std::vector<FrameEncoder> encoders_;
   uint32_t stride_ = 0;
-  size_t usual_step_bytes_ = 0;  // with one new, raw frame in each stack
+  size_t usual_step_bytes_ = 0;  // with one new, raw picture in each stack
   size_t worst_step_bytes_ = 0;
   size_t sure_step_bytes_ = 0;  // as the usual, without the frames that may compress
   bool has_stacks_ = false;

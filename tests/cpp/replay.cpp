@@ -12,8 +12,12 @@ constexpr double kGamma = 0.5;  // keeps every return exact
 constexpr size_t kHistory = 4;
 
 std::vector<Field> fields_of(Setup::Images images) {
-  constexpr uint32_t kOptions[] = {0, 0, Field::kCompressed, Field::kCompressed | Field::kStackedLast,
-                                   Field::kMutable};
+  constexpr uint32_t kOptions[] = {0,
+                                   0,
+                                   Field::kCompressed,
+                                   Field::kCompressed | Field::kStackedLast,
+                                   Field::kMutable,
+                                   Field::kCompressed | Field::kSmall};
   const uint32_t frames = images == Setup::kInRecord || images == Setup::kMutable ? 0 : kDepth;
   return {{.bytes = sizeof(Tag)},
           {.bytes = sizeof(Image), .frames = frames, .options = kOptions[images]},

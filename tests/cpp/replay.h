@@ -29,7 +29,7 @@ TableOptions queue_of(uint64_t max_size);
 
 struct Setup {
   enum Items : uint8_t { kOneStep, kThreeStep, kSequences, kTrajectories };
-  enum Images : uint8_t { kInRecord, kStacked, kCompressed, kCompressedStackedLast, kMutable };
+  enum Images : uint8_t { kInRecord, kStacked, kCompressed, kCompressedStackedLast, kMutable, kSmall };
 
   const char* name;
   TableOptions table;

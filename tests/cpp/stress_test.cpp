@@ -120,6 +120,7 @@ TEST(stress, transitions_stay_whole) {
   stress({"prioritised, raw stacks", table_of(kPrioritized, kFifo, 40), Setup::kOneStep, Setup::kStacked});
   stress({"n-step", table_of(kPrioritized, kFifo, 300), Setup::kThreeStep, Setup::kCompressed});
   stress({"min-heap remover", table_of(kUniform, kMinHeap, 20), Setup::kThreeStep, Setup::kCompressed});
+  stress({"small", table_of(kUniform, kFifo, 40), Setup::kThreeStep, Setup::kSmall});
   stress({"max_bytes", table_of(kPrioritized, kFifo, 5000), Setup::kOneStep, Setup::kStacked, 64 << 10});
 }
 

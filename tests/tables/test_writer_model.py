@@ -8,7 +8,12 @@ import replaycore as rc
 
 from tests.tables.support import assert_same, drain
 
-STORAGE = {"frame": rc.UInt8(), "first": rc.UInt8(stack_axis=0), "last": rc.UInt8(stack_axis=-1)}
+STORAGE = {
+    "frame": rc.UInt8(),
+    "first": rc.UInt8(stack_axis=0),
+    "last": rc.UInt8(stack_axis=-1),
+    "small": rc.UInt8(stack_axis=0, compress="small"),
+}
 
 
 class Values:

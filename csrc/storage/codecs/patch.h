@@ -1,11 +1,8 @@
-// The frame codec. A frame is stored raw, or as a patch: the 4-byte words in which it differs from a base.
-//
-//   raw:    u32 0,                 the frame's bytes
-//   patch:  u32 base's distance,   u32 count,   count x (u8 gap, 4 bytes)
+// The codec of compress=True. A patch has the 4-byte words in which a frame differs from its base (see
+// blob.h). An entry is a u8 gap and 4 bytes.
 //
 // Each gap adds to a running word number. A word that would pass the frame's end is its last four bytes.
-// The base lies in the same chunk, and is a raw frame (a root) or a patch on one (an anchor). So decoding is
-// one copy and at most two short scatters. Checkpoints hold frames in this form.
+// Decoding is one copy and at most two short scatters. Checkpoints hold frames in this form.
 #pragma once
 
 #include <algorithm>

@@ -1,11 +1,12 @@
-// Between a value whose last axis is the stack, and its frames laid one after another.
+// Between a value whose last axis is the stack, and its pictures laid one after another. A picture is
+// `joined` neighbouring frames, which stay interleaved as its channels.
 #pragma once
 
 #include "storage/field.h"
 
 namespace replaycore {
 
-void split_frames(const Field& field, const Byte* value, Byte* frames);
-void join_frames(const Field& field, const Byte* frames, Byte* value);
+void split_pictures(const Field& field, size_t joined, const Byte* value, Byte* pictures);
+void join_pictures(const Field& field, size_t joined, const Byte* pictures, Byte* value);
 
 }  // namespace replaycore

@@ -65,6 +65,9 @@ class Leaf:
             frames = self.shape[axis] if size > 0 else 0
             options |= core.FIELD_STACKED_LAST if axis % rank != 0 else 0
         options |= core.FIELD_COMPRESSED if storage.compress and frames else 0
+        if storage.compress == "small" and frames:
+            frame = self.shape if axis is None else self.shape[:-1] if axis % rank else self.shape[1:]
+            options |= core.FIELD_SMALL | _raster_options(frame)
         return frames, options, storage.low or 0.0, storage.high or 0.0
 
     def make_mutable(self) -> None:
@@ -105,6 +108,15 @@ class Leaf:
         if self._has_exact_shape or arrays.squeezed(array.shape) != arrays.squeezed(shape):
             raise ValueError(f"{where} must have shape {shape}, got {array.shape}{self._advice}")
         return array.reshape(shape)
+
+
+def _raster_options(frame: tuple[int, ...]) -> int:
+    """The sizes of a pixel and of a row, as hints to the encoder. A short last axis is taken for channels."""
+    pixel_bits, row_bits = core.FIELD_ROW_SHIFT - core.FIELD_PIXEL_SHIFT, 32 - core.FIELD_ROW_SHIFT
+    has_channels = len(frame) > 2 and frame[-1] < min(frame[-2], 2**pixel_bits)
+    pixel, row = (frame[-1], frame[-2] * frame[-1]) if has_channels else (1, math.prod(frame[-1:]))
+    row = row if row < 2**row_bits else 0
+    return pixel << core.FIELD_PIXEL_SHIFT | row << core.FIELD_ROW_SHIFT
 
 
 def output_format(numbered: Any, leaves: list[Leaf]) -> core.OutputFormat:

@@ -1,8 +1,11 @@
 """The `storage=` option: which fields are kept as bytes, and how."""
 
 import dataclasses
+import reprlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
 
 from replaycore._base import checks, nests
 
@@ -19,13 +22,15 @@ class UInt8:
     Args:
         low, high: The range to quantise.
         stack_axis: 0 or -1, if the field is a stack of frames along that axis. Each frame is stored once.
-        compress: Whether to store frames as lossless patches, where that is smaller.
+            The axis may also hold the channels of stacked colour frames, as in (9, H, W) and (H, W, 9).
+        compress: Whether to store frames as lossless patches, where that is smaller. "small" is a second
+            lossless codec, which is slower, and much smaller when the camera moves.
     """
 
     low: float | None = None
     high: float | None = None
     stack_axis: int | None = None
-    compress: bool = True
+    compress: bool | Literal["small"] = True
 
     def __post_init__(self) -> None:
         if (self.low is None) != (self.high is None):
@@ -40,7 +45,12 @@ class UInt8:
             self.__dict__.update(low=low, high=high)
         if self.stack_axis is not None:
             self.__dict__["stack_axis"] = checks.strict_integer("UInt8: stack_axis", self.stack_axis, -32, 31)
-        self.__dict__["compress"] = checks.flag("UInt8: compress", self.compress)
+        is_small = isinstance(self.compress, str) and self.compress == "small"
+        if not is_small and not isinstance(self.compress, (bool, np.bool_)):
+            raise TypeError(
+                f"UInt8: compress must be True, False or 'small', got {reprlib.repr(self.compress)}"
+            )
+        self.__dict__["compress"] = "small" if is_small else bool(self.compress)
 
 
 def checked_storage(storage: Any) -> Any:
