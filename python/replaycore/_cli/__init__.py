@@ -11,7 +11,7 @@ from replaycore._cli._flags import with_flags
 _COMMANDS = {
     "demo": "play a game through the library and report its speed",
     "inspect": "describe a data set",
-    "convert": "write a data set in another format",
+    "convert": "write a data set in another format, or as a checkpoint to map",
     "clone": "train a policy on demonstrations",
 }
 # Flags may be shortened. Newer flags begin as these do, and they keep their meaning.
@@ -21,6 +21,7 @@ _SHORTENED = {
         "--l": "--learning-rate",
         **dict.fromkeys(("--r", "--re", "--res"), "--rescale-actions"),
     },
+    "convert": dict.fromkeys(("--c", "--co"), "--column"),
     "inspect": {"--p": "--policy-id"},
 }
 

@@ -1,10 +1,11 @@
-"""Prepares recorded episodes for `replaycore clone`: their specs, their action range and their buffers."""
+"""Prepares recorded episodes for `replaycore clone`: where they lie, their specs and their action range."""
 
 import dataclasses
-import itertools
 import math
+import os
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,54 +13,117 @@ import numpy as np
 import replaycore as rc
 from replaycore._base import nests
 from replaycore._base.arrays import Array
-from replaycore.offline import Episode
+from replaycore._schema import paths
+from replaycore._store import Folder
+from replaycore.offline import Episode, _compact  # type: ignore[attr-defined]
+from replaycore.views import Mask, Read
 
 _SLACK = 1e-5  # Bounds that passed through text or another dtype are not exact.
+_BLOCK_BYTES = 4 << 20
+_Change = Callable[[Array], Array]
 
 
-@dataclasses.dataclass
 class Demonstrations:
-    """The episodes of one DATA argument. A `role` is "obs" or "action"."""
+    """The steps of one DATA argument, episode after episode in a buffer. A `role` is "obs" or "action".
 
-    name: str
-    episodes: list[Episode]
+    The buffer keeps them as they were recorded. They are made to fit the specs as they are fetched.
+    """
 
-    @property
-    def steps(self) -> int:
-        return sum(map(len, self.episodes))
+    def __init__(self, name: str, buffer: rc.ReplayBuffer, *, is_copy: bool) -> None:
+        self.name, self._buffer, self._keys = name, buffer, buffer.keys()
+        table = buffer.episode_table()
+        self.steps, self.lengths = len(self._keys), table["length"]
+        self.starts = np.cumsum(self.lengths) - self.lengths
+        if is_copy:
+            returns = buffer.get(self._keys[self.starts], fields="extras").data["extras"]["return"]
+        else:
+            returns = table["reward_sum"].reshape(len(self.lengths), -1).sum(axis=1)
+        finished = table["terminated"] | table["truncated"]
+        # Of the finished episodes, or of all if the file marks no ends
+        self.mean_return = float(np.mean(returns[finished] if finished.any() else returns))
+        stored = buffer.signature or {}
+        self.stored = {role: nests.with_tuples(stored[role]) for role in ("obs", "action")}
+        self._specs = dict(self.stored)
+        self._rescalings: dict[nests.Path, _Change] = {}
+        self._telling: dict[nests.Path, Array] = {}
 
-    def returns(self) -> list[float]:
-        """Those of the finished episodes, or of all if the file marks no ends."""
-        finished = [e for e in self.episodes if e.terminated[-1] or e.truncated[-1]]
-        return [float(e.reward.sum()) for e in finished or self.episodes]
+    @classmethod
+    def open(cls, path: str, scratch: Path, options: dict[str, Any]) -> "Demonstrations":
+        """A checkpoint is used where it lies if it can be. Other data is copied, to `scratch` if large."""
+        folder = os.path.expanduser(path)
+        is_as_saved = all(value in (None, {}) for name, value in options.items() if name != "on_bad_record")
+        if is_as_saved and os.path.isdir(folder) and Folder.has_checkpoint(folder):
+            buffer = rc.ReplayBuffer.load(folder, mmap=True, verify=True, shared=False)
+            if _has_episodes_in_turn(buffer):
+                return cls(path, buffer, is_copy=False)
+            buffer.close()
+        return cls(path, _compact(path, scratch, True, _for_cloning, **options), is_copy=True)
 
-    def arrays(self, role: str, path: nests.Path) -> list[Array]:
-        """Returns one leaf's array in every episode."""
-        return [nests.at(getattr(episode, role), path) for episode in self.episodes]
+    def close(self) -> None:
+        self._buffer.close()
+
+    def fetch(self, steps: Array) -> dict[str, Any]:
+        """The observations and actions of these steps, as the specs have them."""
+        data = self._buffer.get(self._keys[steps], fields=("obs", "action")).data
+        fetched = {role: nests.apply(_cast, specs, data[role]) for role, specs in self._specs.items()}
+        if self._rescalings:
+            fetched["action"] = nests.map_leaves(
+                lambda path, rows: self._rescalings.get(path, np.asarray)(rows), fetched["action"], "action"
+            )
+        return fetched
+
+    def _blocks(self, role: str, path: nests.Path) -> Iterator[Array]:
+        """Every row of one leaf as it is stored, and the final observations."""
+        spec = nests.at(self.stored[role], path)
+        size = max(1, _BLOCK_BYTES // max(256, 8 * math.prod(spec.shape)))
+        last_keys = self._keys[self.starts + self.lengths - 1]
+        for root, keys in ((role, self._keys), ("next_obs", last_keys))[: 1 + (role == "obs")]:
+            for start in range(0, len(keys), size):
+                data = self._buffer.get(keys[start : start + size], fields=[(root, *path)]).data
+                yield nests.at(data[root], path)
+
+    @np.errstate(all="ignore")
+    def telling_rows(self, role: str, path: nests.Path) -> Array:
+        """Four rows that stand for all of a leaf's in every check.
+
+        For each element they have its extremes and, if it has them, a fraction and a value beyond float32.
+        """
+        if (role, *path) not in self._telling:
+            found = None
+            for block in self._blocks(role, path):
+                rows = block if found is None else np.concatenate([found, block])
+                odd = [rows[:2]]
+                if rows.dtype.kind == "f" or rows.itemsize > 2:
+                    tests = np.floor(rows) != rows, rows.astype(np.float32) != rows
+                    odd = [np.take_along_axis(rows, test.argmax(axis=0)[None], 0) for test in tests]
+                found = np.concatenate([rows.min(axis=0)[None], rows.max(axis=0)[None], *odd])
+            assert found is not None
+            self._telling[(role, *path)] = found
+        return self._telling[(role, *path)]
 
     def check_structure(self, role: str, expected: Any) -> None:
-        """Each episode must have an array of numbers wherever `expected` has a leaf."""
+        """It must have an array of numbers wherever `expected` has a leaf."""
         where = f"{self.name}: {role}"
-        for episode in self.episodes:
-            nests.conform(getattr(episode, role), expected, where)
+        nests.conform(self.stored[role], expected, where)
         for path, _ in nests.flatten(expected):
-            for value in self.arrays(role, path):
-                if nests.is_container(value) or value.dtype.kind not in "biuf":
-                    label = nests.path_name(where, path)
-                    raise ValueError(f"{label}: expected an array of numbers, got {reprlib.repr(value)}")
+            spec = nests.at(self.stored[role], path)
+            if nests.is_container(spec) or spec.dtype.kind not in "biuf":
+                label = nests.path_name(where, path)
+                raise ValueError(f"{label}: expected an array of numbers, got {reprlib.repr(spec)}")
+
+    def conformed_rows(self, role: str, path: nests.Path, spec: rc.Spec) -> Array:
+        """The telling rows in the spec's shape and dtype. Raises if any value would not survive that."""
+        return _conformed(self.telling_rows(role, path), spec, f"{self.name}: {nests.path_name(role, path)}")
 
     def conform(self, role: str, specs: Any) -> None:
         """Gives the observations or actions the specs' shapes and dtypes, without changing a value."""
-
-        def conformed(episode: Episode) -> Any:
-            def leaf(path: nests.Path, spec: rc.Spec) -> Array:
-                array = nests.at(getattr(episode, role), path)
-                return _conformed(array, spec, f"{self.name}: {nests.path_name(role, path)}")
-
-            return dataclasses.replace(episode, **{role: nests.map_leaves(leaf, specs, role)})
-
         self.check_structure(role, specs)
-        self.episodes = [conformed(episode) for episode in self.episodes]
+        for path, spec in nests.flatten(specs):
+            stored = nests.at(self.stored[role], path)
+            # That spares a pass over the cameras.
+            if stored.dtype.kind == "f" or (stored.shape, stored.dtype) != (spec.shape, spec.dtype):
+                self.conformed_rows(role, path, spec)
+        self._specs[role] = specs
 
     def fit_actions(self, specs: Any, rescale: list[float] | None, warn: Callable[[str], None]) -> None:
         """Brings conformed actions into the environment's range.
@@ -67,79 +131,91 @@ class Demonstrations:
         `rescale` is None to clip them, [low, high] to map that range onto the environment's, or [] to map
         whichever range they seem to have, if they don't fit.
         """
-
-        def fit(path: nests.Path, spec: rc.Spec) -> Array:
-            rows, label = np.concatenate(self.arrays("action", path)), nests.path_name("action", path)
+        for path, spec in nests.flatten(specs):
+            rows, label = self.conformed_rows("action", path, spec), nests.path_name("action", path)
             what = f"{self.name}: {label} runs from {_span(rows, rows)}"
             if spec.dtype.kind == "f":
-                return _fit_continuous(rows, spec, what, rescale, warn)
-            if np.any((rows < spec.minimum) | (rows > spec.maximum)):
+                low, high = _bounds(spec)
+                blocks = (_cast(spec, block) for block in self._blocks("action", path))
+                count = sum(
+                    np.count_nonzero((each < low - _SLACK) | (each > high + _SLACK)) for each in blocks
+                )
+                outside = count / (self.steps * rows[0].size)
+                self._rescalings[path] = _rescaling(rows, outside, spec, what, rescale, warn)
+            elif np.any((rows < spec.minimum) | (rows > spec.maximum)):
                 raise ValueError(f"{what}, but the environment takes {_span(spec.minimum, spec.maximum)}")
-            return rows
 
-        fitted = nests.map_leaves(fit, specs, "action")
-        edges = itertools.pairwise([0, *itertools.accumulate(map(len, self.episodes))])
-        self.episodes = [
-            dataclasses.replace(episode, action=nests.rows(fitted, slice(*ends)))
-            for episode, ends in zip(self.episodes, edges, strict=True)
-        ]
-
-    def split(self, share: float, rng: np.random.Generator) -> tuple[list[Episode], list[Episode]]:
+    def split(self, share: float, rng: np.random.Generator) -> tuple[list[int], list[int]]:
         """Returns training and validation episodes. Neighbouring steps are alike, so episodes stay whole."""
-        count = len(self.episodes)
+        count = len(self.lengths)
         held_out = min(count - 1, max(1, round(share * count))) if share else 0
-        shuffled = [self.episodes[i] for i in rng.permutation(count)]
+        shuffled = rng.permutation(count).tolist()
         return shuffled[held_out:], shuffled[:held_out]
+
+
+def _has_episodes_in_turn(buffer: rc.ReplayBuffer) -> bool:
+    """Several streams would have mingled their steps."""
+    try:
+        lengths, keys = buffer.episode_table()["length"], buffer.keys()
+    except ValueError:  # It keeps no episodes, which the reader explains.
+        return False
+    if not 0 < len(keys) == lengths.sum():
+        return False
+    view = buffer.view({"before": Read("reward", -1), "is_real": Mask("before")})
+    firsts = view.get(keys[np.cumsum(lengths) - lengths], skip_missing=True)  # Those before may have gone.
+    return not firsts.data["is_real"].any()
+
+
+def _for_cloning(episode: Episode) -> Episode:
+    """Every policy is imitated, any reward will do, and a last step needs no real next observation."""
+    count = len(episode)
+    return dataclasses.replace(
+        episode,
+        reward=np.zeros(count, np.float32),
+        extras={"return": np.full(count, float(episode.reward.sum()))},
+        has_final_obs=True,
+        policy_id=None,
+    )
 
 
 def infer_specs(sources: list[Demonstrations], role: str) -> Any:
     """Returns specs that hold every source. Actions are bounded by the data's range."""
 
-    def infer(path: nests.Path, first: Array) -> rc.Spec:
-        label = nests.path_name(role, path)
-        found = [(f"{each.name}: {label}", array) for each in sources for array in each.arrays(role, path)]
-        dtype, shape = (np.result_type(*{array.dtype for _, array in found}), first.shape[1:])
+    def infer(named: nests.Path, first: rc.Spec) -> rc.Spec:
+        path = paths.find(example, named) or ()
+
+        def rows_as(spec: rc.Spec) -> Array:
+            return np.concatenate([source.conformed_rows(role, path, spec) for source in sources])
+
+        dtype = np.result_type(*{nests.at(source.stored[role], path).dtype for source in sources})
+        shape = first.shape
         if dtype.kind == "f":
-            wide = rc.Spec(shape, np.float64)
-            is_blurred = dtype.itemsize > 4 and _is_blurred(
-                [_conformed(a, wide, where) for where, a in found]
-            )
+            is_blurred = dtype.itemsize > 4 and _is_blurred(rows_as(rc.Spec(shape, np.float64)))
             dtype = np.dtype(np.float64 if is_blurred else np.float32)
         elif shape == (1,) and role == "action":  # Stable-Baselines stores a discrete action as [N, 1].
             shape = ()
         unbounded = rc.Spec(shape, dtype)
         if role == "action" or (dtype.kind == "i" and not shape):
-            rows = np.concatenate([_conformed(array, unbounded, where) for where, array in found])
+            rows = rows_as(unbounded)
             return rc.Spec(shape, dtype, rows.min(axis=0), rows.max(axis=0))
         return unbounded
 
-    example = getattr(sources[0].episodes[0], role)
+    example = sources[0].stored[role]
     for source in sources:
         source.check_structure(role, example)
     return nests.map_leaves(infer, example, role)
 
 
 @np.errstate(all="ignore")
-def _is_blurred(arrays: list[Array]) -> bool:
+def _is_blurred(rows: Array) -> bool:
     """Whether an element varies so little about its size, as a timestamp does, that float32 would lose it."""
-    low = np.min([array.min(axis=0) for array in arrays], axis=0)
-    high = np.max([array.max(axis=0) for array in arrays], axis=0)
+    low, high = rows.min(axis=0), rows.max(axis=0)
     narrow = (high - low > 1e-8 + 1e-14 * np.abs(high)) & (high - low < 1e-4 * np.abs(high))
-    return bool(narrow.any()) and any(
-        np.any(narrow & (array.astype(np.float32) != array)) for array in arrays
-    )
+    return bool(np.any(narrow & (rows.astype(np.float32) != rows)))
 
 
-def fill_buffer(episodes: list[Episode], sequence_length: int | None, seed: int) -> rc.ReplayBuffer:
-    """Unlike `offline.load`, keeps a last step that has no next observation: cloning does not need one."""
-    size = sum(math.ceil(len(episode) / (sequence_length or 1)) for episode in episodes)
-    buffer = rc.ReplayBuffer(size, sequence_length=sequence_length, seed=seed)
-    for episode in episodes:
-        obs, next_obs = nests.rows(episode.obs, slice(-1)), nests.rows(episode.obs, slice(1, None))
-        reward = np.zeros(len(episode), np.float32)
-        buffer.extend(obs, episode.action, reward, next_obs, episode.terminated, episode.truncated)
-        buffer.end_episode()
-    return buffer
+def _cast(spec: rc.Spec, rows: Array) -> Array:
+    return rows.astype(spec.dtype, copy=False).reshape(len(rows), *spec.shape)
 
 
 def _conformed(array: Array, spec: rc.Spec, where: str) -> Array:
@@ -157,12 +233,25 @@ def _conformed(array: Array, spec: rc.Spec, where: str) -> Array:
     return cast.reshape(len(array), *shape)
 
 
-def _fit_continuous(
-    rows: Array, spec: rc.Spec, what: str, rescale: list[float] | None, warn: Callable[[str], None]
-) -> Array:
-    low, high = (np.asarray(bound, np.float64) for bound in (spec.minimum, spec.maximum))
+def _bounds(spec: rc.Spec) -> tuple[Array, Array]:
+    return np.asarray(spec.minimum, np.float64), np.asarray(spec.maximum, np.float64)
+
+
+def _rescaling(
+    rows: Array,
+    outside: float,
+    spec: rc.Spec,
+    what: str,
+    rescale: list[float] | None,
+    warn: Callable[[str], None],
+) -> _Change:
+    """`rows` has the actions' extremes, and `outside` is the share of their values beyond the spec."""
+
+    def clipped(actions: Array) -> Array:
+        return np.asarray(np.clip(actions, low, high), spec.dtype)
+
+    low, high = _bounds(spec)
     bounded = bool(np.isfinite(low).all() and np.isfinite(high).all())
-    outside = np.mean((rows < low - _SLACK) | (rows > high + _SLACK))
     in_unit_range = np.abs(rows).max() <= 1 + _SLACK
     seems_normalised = bounded and in_unit_range and bool(np.any(low < -1) or np.any(high > 1))
     takes = f"the environment takes {_span(low, high)}"
@@ -176,15 +265,15 @@ def _fit_continuous(
             warn(f"{what}, beyond the {_span(start, stop)} given to --rescale-actions; the excess is clipped")
         if not rescale:
             warn(f"{what}; rescaled from {_span(start, stop)}, as {takes}")
-        rows = low + (rows - start) / (stop - start) * (high - low)
-    elif outside:
+        return lambda actions: clipped(low + (actions - start) / (stop - start) * (high - low))
+    if outside:
         warn(
             f"{what}, but {takes}: {outside:.1%} of the values are clipped. "
             "--rescale-actions maps them instead."
         )
     elif seems_normalised:
         warn(f"{what}, but {takes}. If it was recorded on a scale of -1 to 1, pass --rescale-actions.")
-    return np.clip(rows, low, high).astype(spec.dtype)
+    return clipped
 
 
 def _span(low: Any, high: Any) -> str:

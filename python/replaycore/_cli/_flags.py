@@ -11,6 +11,8 @@ _REWORDINGS = {
     r"(?<= )max_episode_steps=(?![\w'])": "--max-episode-steps",
     r"^max_episode_steps(?= must)": "--max-episode-steps",
     r"(?<= )resize=(?=[ ,])|^resize(?= must)": "--resize",
+    r"(?<= )policy_id=$": "--policy-id",
+    r"^load: ": "",
     r"columns\['(\w+)'\]": r"--column \1",
     r"^columns: the keys are (.*), and the values a file's names;": r"--column: ROLE is one of \1;",
 }

@@ -3,8 +3,10 @@
 import argparse
 import contextlib
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from replaycore import offline
@@ -80,21 +82,34 @@ def _keys(names: list[str]) -> list[str]:
     return short if len(set(short)) == len(names) else names
 
 
+def reading_options(args: argparse.Namespace) -> dict[str, Any]:
+    names = ("layout", "resize", "split", "policy_id", "max_episode_steps", "on_bad_record")
+    return {"columns": _columns(args.column), **{name: getattr(args, name) for name in names}}
+
+
 @contextlib.contextmanager
-def reading(args: argparse.Namespace, path: str | None = None) -> Iterator[Any]:
-    """Yields the episodes of `path`, or of all DATA. Warnings are printed as lines if the block succeeds."""
+def reading(args: argparse.Namespace) -> Iterator[Any]:
+    """Yields the episodes of all DATA."""
+    with printing_warnings(args):
+        yield offline.read(args.data, **reading_options(args))
+
+
+@contextlib.contextmanager
+def scratch_in(folder: Path) -> Iterator[None]:
+    """Sends temporary files there. The usual place may be small, or in memory."""
+    usual, tempfile.tempdir = tempfile.tempdir, str(folder)
+    try:
+        yield
+    finally:
+        tempfile.tempdir = usual
+
+
+@contextlib.contextmanager
+def printing_warnings(args: argparse.Namespace) -> Iterator[None]:
+    """Prints them as lines if the block succeeds."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        yield offline.read(
-            args.data if path is None else path,
-            columns=_columns(args.column),
-            layout=args.layout,
-            resize=args.resize,
-            split=args.split,
-            policy_id=args.policy_id,
-            max_episode_steps=args.max_episode_steps,
-            on_bad_record=args.on_bad_record,
-        )
+        yield
     for warning in caught:
         print(f"replaycore {args.command}: {printable(with_flags(str(warning.message)))}", file=sys.stderr)
 

@@ -6,19 +6,19 @@ import functools
 import importlib.util
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-import replaycore as rc
 from replaycore import bc
 from replaycore._base import nests
-from replaycore._cli._demonstrations import Demonstrations, fill_buffer, infer_specs
+from replaycore._cli._batches import Batches
+from replaycore._cli._demonstrations import Demonstrations, infer_specs
 from replaycore._cli._play import make_env, play
-from replaycore._cli._reading import add_reading_arguments, reading
+from replaycore._cli._reading import add_reading_arguments, printing_warnings, reading_options, scratch_in
 from replaycore._cli._validation import Keeper, Point, compare
 from replaycore._schema.spec import as_specs
 
@@ -60,15 +60,15 @@ def run(args: argparse.Namespace) -> None:
     _complete(args)
     with contextlib.ExitStack() as stack:
         env = stack.enter_context(make_env(args.eval, "--eval")) if args.eval else None
-        sources = [_read(path, args) for path in args.data]
+        sources = [stack.enter_context(contextlib.closing(_open(path, args))) for path in args.data]
         obs, action = _prepare(sources, env, args)
         rng = np.random.default_rng(args.seed)
         shares = args.shares or [source.steps for source in sources]
         training, held_out = zip(*(source.split(args.validation, rng) for source in sources), strict=True)
         for source, share, kept in zip(sources, shares, held_out, strict=True):
             print(
-                f"{source.name}: {source.steps:,} steps in {len(source.episodes):,} episodes "
-                f"({len(kept):,} held out), mean return {np.mean(source.returns()):.1f}, "
+                f"{source.name}: {source.steps:,} steps in {len(source.lengths):,} episodes "
+                f"({len(kept):,} held out), mean return {source.mean_return:.1f}, "
                 f"share {share / sum(shares):.0%}"
             )
 
@@ -76,12 +76,13 @@ def run(args: argparse.Namespace) -> None:
         obs_size = sum(math.prod(spec.shape) for spec in nests.leaves(obs))
         probe_steps = min(_PROBE_STEPS, _PROBE_ELEMENTS // obs_size)
         probe_size = max(1, probe_steps // (args.sequence_length or 1))
-        mix = _mix(training, shares, args, rng, stack)
-        probe = mix.sample(probe_size).data
+        mix = _mix(sources, training, shares, args, rng, stack)
+        probe = mix.sample(probe_size)
         _normalize(agent, probe)
-        validation = (
-            _mix(held_out, shares, args, rng, stack).sample(probe_size).data if any(held_out) else None
-        )
+        validation = None
+        if any(held_out):
+            with contextlib.ExitStack() as briefly:
+                validation = _mix(sources, held_out, shares, args, rng, briefly).sample(probe_size)
         keeper = Keeper(agent, probe, validation, sum(map(len, held_out)), args.gaussian)
         _train(agent, mix, keeper, args)
         _report(agent, keeper.restore_best(), probe, validation, args)
@@ -97,16 +98,18 @@ def run(args: argparse.Namespace) -> None:
                 range(args.seed, args.seed + args.episodes), unit="episode", disable=None, leave=False
             )
             returns = [play(policy, env, seed) for seed in seeds]
-            own = np.average([np.mean(source.returns()) for source in sources], weights=shares)
+            own = np.average([source.mean_return for source in sources], weights=shares)
             print(
                 f"Return on {args.eval} over {len(returns)} episodes: {np.mean(returns):.1f} "
                 f"(sd {np.std(returns):.1f}); the data's own: {own:.1f}"
             )
 
 
-def _read(path: str, args: argparse.Namespace) -> Demonstrations:
-    with reading(args, path) as episodes:
-        return Demonstrations(path, list(episodes))
+def _open(path: str, args: argparse.Namespace) -> Demonstrations:
+    out = args.out.resolve()  # It is made only once there is something to put in it.
+    scratch = next(folder for folder in (out, *out.parents) if folder.is_dir())
+    with printing_warnings(args), scratch_in(scratch):
+        return Demonstrations.open(path, scratch, reading_options(args))
 
 
 def _checked(kind: Callable[[str], Any], expected: str, holds: Callable[[Any], bool]) -> Callable[[str], Any]:
@@ -190,23 +193,19 @@ def _normalize(agent: bc.Agent, probe: Any) -> None:
 
 
 def _mix(
-    episodes: Any,
+    sources: list[Demonstrations],
+    episodes: Sequence[list[int]],
     shares: list[float],
     args: argparse.Namespace,
     rng: np.random.Generator,
     stack: contextlib.ExitStack,
-) -> rc.MixedInput:
-    buffers: dict[Any, float] = {}
-    for own, share in zip(episodes, shares, strict=True):
-        if own:
-            buffer = fill_buffer(own, args.sequence_length, int(rng.integers(2**32)))
-            stack.callback(buffer.close)
-            buffers[buffer] = share
-    total = sum(buffers.values())
-    return rc.MixedInput({b: share / total for b, share in buffers.items()}, seed=int(rng.integers(2**32)))
+) -> Batches:
+    return stack.enter_context(
+        contextlib.closing(Batches(sources, episodes, shares, args.sequence_length, rng))
+    )
 
 
-def _train(agent: bc.Agent, mix: Any, keeper: Keeper, args: argparse.Namespace) -> None:
+def _train(agent: bc.Agent, mix: Batches, keeper: Keeper, args: argparse.Namespace) -> None:
     weights = [value for name, value in agent.variables.items() if name.endswith("weight")]
 
     def batches() -> Iterator[Any]:

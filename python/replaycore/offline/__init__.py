@@ -2,6 +2,7 @@
 
 from replaycore._base.pickling import publish as _publish
 from replaycore.offline._cameras import picture_of as _picture_of  # noqa: F401  (for `inspect`)
+from replaycore.offline._compacting import compact as _compact  # noqa: F401  (for `convert` and `clone`)
 from replaycore.offline._episode import Episode
 from replaycore.offline._episode import with_last_step as _with_last_step  # noqa: F401  (for `convert`)
 from replaycore.offline._load import load

@@ -22,7 +22,8 @@ SAMPLE_BYTES = GIB // 4  # ...and what they may hold, apart from the last
 QUANTILE_VALUES = 1 << 23  # of one field, beyond which its quantiles come from a sample
 CHUNK_BYTES = 4 << 20  # how much of a flat file is read at a time
 PIECE_BYTES = 32 << 20  # a longer episode is written as several lines or row groups
-KEPT_BYTES = GIB // 2  # `load` and `write` keep this much in memory between their two passes
+KEPT_BYTES = GIB // 2  # `load` and `write` keep this much in memory between their two passes...
+STREAMED_BYTES = 32 << 20  # ...or this much, where they have a directory for scratch files
 
 
 def size(count: int) -> str:

@@ -11,7 +11,7 @@ import tqdm
 from replaycore._base import checks, nests
 from replaycore._buffer import ReplayBuffer
 from replaycore._schema.steps import Windows
-from replaycore.offline import _columns, _files, _given, _limits
+from replaycore.offline import _columns, _files, _given
 from replaycore.offline._episode import Episode, transitions, with_last_step, with_real_next_obs
 from replaycore.offline._options import Layout, OnBadRecord, Options, count
 from replaycore.offline._source import Source, of_one_policy
@@ -49,16 +49,35 @@ def load(
             Cloning needs no next observation. A buffer or a checkpoint always keeps the steps that it has.
         max_size: The buffer's capacity in items. The default is exactly the data, and less is an error.
         progress: Shows a progress bar. The default is to do so if stderr is a terminal.
-        **buffer_options: ReplayBuffer's options, such as `n_step`, `sampler` or `storage`.
+        **buffer_options: ReplayBuffer's options, such as `n_step`, `sampler` or `storage`. With `directory`,
+            the data may be far larger than memory.
     """
-    length, period = _window(buffer_options)
+    window = _window(buffer_options)
     if max_size is not None:
         max_size = count("max_size", max_size)
     keep_last_step = checks.flag("keep_last_step", keep_last_step)
     options = Options(columns, policy_id, max_episode_steps, on_bad_record, layout, resize, split, progress)
     source = Source(path, options, storage_options, "load")
     usable = with_last_step if keep_last_step or source.is_buffer else with_real_next_obs
-    with Spool() as spool:
+    directory = buffer_options.get("directory")
+    return filled(source, usable, window, max_size, progress, directory, lambda *_: buffer_options)
+
+
+def filled(
+    source: Source,
+    usable: Callable[[Episode], Episode | None],
+    window: tuple[int, int],
+    max_size: int | None,
+    progress: bool | None,
+    directory: _files.Path | None,
+    options_for: Callable[[Survey, int], Mapping[str, Any]],
+) -> ReplayBuffer:
+    """Takes stock of the episodes, makes a buffer with `options_for` their form and steps, and fills it.
+
+    With a `directory`, little waits in memory between the two passes.
+    """
+    length, period = window
+    with Spool(directory) as spool:
         first = _usable(_counted(source.episodes(skims=True), "Reading", None, progress), source.name, usable)
         survey, lengths, kept = _first_pass(first, source, spool)
         has_skimmed, skipped = source.has_skimmed, source.skipped
@@ -74,10 +93,10 @@ def load(
             raise ValueError(f"load: max_size is {max_size:,}, but {source.name} holds {items:,} items")
 
         changed = f"{source.name}: the data changed while it was being loaded"
-        buffer = ReplayBuffer(items if max_size is None else max_size, **buffer_options)
+        total = sum(steps * count for steps, count in lengths.items())
+        buffer = ReplayBuffer(items if max_size is None else max_size, **options_for(survey, total))
         try:
             episodes = _usable(source.episodes(), source.name, usable) if kept is None else kept
-            total = sum(steps * count for steps, count in lengths.items())
             for episode in _counted(episodes, "Loading", total, progress):
                 lengths[len(episode)] -= 1
                 if kept is None and (lengths[len(episode)] < 0 or not survey.fits(episode)):
@@ -87,12 +106,12 @@ def load(
             if any(lengths.values()) and not (has_skimmed and source.skipped > skipped):
                 raise ValueError(changed)
             items -= sum(count * items_in[steps] for steps, count in lengths.items())
-            source.give_warnings()
+            source.give_warnings(depth=2)
             if len(buffer) < items:
                 warnings.warn(
                     f"load: the buffer kept {len(buffer):,} of the {items:,} items in {source.name}. "
                     "Raise max_bytes to keep them all",
-                    stacklevel=2,
+                    stacklevel=3,
                 )
         except BaseException:
             buffer.close()
@@ -111,11 +130,13 @@ def _add(buffer: ReplayBuffer, episode: Episode) -> None:
 
 def _window(options: Mapping[str, Any]) -> tuple[int, int]:
     """An item's length and period in steps. A transition counts as a window of one."""
-    try:  # A misspelt option should not wait for the data to be read.
+    try:  # A misspelt option or folder should not wait for the data to be read.
         bound = inspect.signature(ReplayBuffer).bind(1, **options)
     except TypeError as error:
         raise TypeError(f"load: {error}") from None
     bound.apply_defaults()
+    if options.get("directory") is not None:
+        ReplayBuffer(1, directory=options["directory"]).close()
     windows = Windows.checked(*map(bound.arguments.get, ("n_step", "gamma", "sequence_length", "period")))
     return windows.sequence_length or 1, windows.period
 
@@ -143,7 +164,7 @@ def _first_pass(
         kept_bytes += _EPISODE_OVERHEAD + _columns.nbytes((episode.obs, episode.action, episode.extras))
         if not source.can_repeat:  # Its maker may also reuse the arrays.
             spool.append(episode)
-        elif kept_bytes <= _limits.KEPT_BYTES and not source.has_skimmed:
+        elif kept_bytes <= spool.memory_bytes and not source.has_skimmed:
             kept.append(episode)
         else:
             kept.clear()

@@ -59,12 +59,12 @@ class Source:
             of_policy = "" if options.policy_id is None else f" of policy {options.policy_id!r}"
             raise ValueError(f"{self._operation}: there are no episodes{of_policy}")
 
-    def give_warnings(self) -> None:
-        """For a function that the user called, since the warning names that function's caller."""
+    def give_warnings(self, depth: int = 1) -> None:
+        """The warnings name the user's code, which is `depth` calls above the caller."""
         is_in_vain = self._options.resize and not self._resizer.has_met_camera
         own = [f"{self._operation}: {_cameras.NONE_MET}"] if is_in_vain else []
         for message in own if self._scan is None else warnings_of(self._scan):
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=2 + depth)
 
 
 def of_one_policy(episodes: Iterator[Episode], name: str) -> Iterator[Episode]:

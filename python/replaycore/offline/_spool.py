@@ -1,16 +1,21 @@
 """Episodes that wait for a second pass, on disk once they are many."""
 
+import os
 import pickle
 import tempfile
 from collections.abc import Iterator
 
-from replaycore.offline import _limits
+from replaycore.offline import _files, _limits
 from replaycore.offline._episode import Episode
 
 
 class Spool:
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_limits.KEPT_BYTES)  # noqa: SIM115
+    """With a `directory` they wait there, and few in memory."""
+
+    def __init__(self, directory: _files.Path | None = None) -> None:
+        self.memory_bytes = _limits.KEPT_BYTES if directory is None else _limits.STREAMED_BYTES
+        folder = None if directory is None else os.fspath(directory)
+        self._file = tempfile.SpooledTemporaryFile(self.memory_bytes, dir=folder)  # noqa: SIM115
         self._count = 0
 
     def __enter__(self) -> "Spool":

@@ -32,6 +32,11 @@ class Survey:
         self._core = nests.apply(_widened, self._core, core)
         self._extras = nests.apply(_widened, shared, episode.extras)
 
+    @property
+    def forms(self) -> dict[str, Nest]:
+        """Arrays of no rows for `obs`, `action`, `reward` and `extras`."""
+        return {**self._core, "extras": self._extras}
+
     def fits(self, episode: Episode) -> bool:
         """Whether it has every field that was found, in the same form."""
         pairs = (self._core, _core_of(episode)), (self._extras, episode.extras)

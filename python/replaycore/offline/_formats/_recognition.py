@@ -72,7 +72,10 @@ def writer_for(name: str) -> Callable[[Iterable[Episode], IO[bytes], str], int]:
     for suffix, write in _WRITERS.items():
         if name.lower().endswith(suffix):
             return write
-    raise ValueError(f"write: the name must end in one of {', '.join(_WRITERS)}, got {name!r}")
+    raise ValueError(
+        f"write: the name must end in one of {', '.join(_WRITERS)}, got {name!r}. "
+        "`replaycore convert` also writes .replay"
+    )
 
 
 def read_files(scan: Scan) -> Events:

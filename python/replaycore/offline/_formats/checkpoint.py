@@ -17,7 +17,7 @@ def recognises(opened: OpenFile, scan: Scan) -> bool:
 
 
 def read(opened: OpenFile, scan: Scan) -> Events:
-    """A checkpoint loads whole or not at all, so nothing in it is a bad record."""
+    """A checkpoint is mapped once it has all been verified, so nothing in it is a bad record."""
     scan.note_format("checkpoint")
     where = _finding.shown(opened.file)
     if not opened.file.is_local:
@@ -27,9 +27,8 @@ def read(opened: OpenFile, scan: Scan) -> Events:
     if not scan.wants_policy(None):
         return
     try:
-        with contextlib.closing(
-            ReplayBuffer.load(os.path.dirname(opened.file.path) or ".", shared=False)
-        ) as buffer:
+        folder = os.path.dirname(opened.file.path) or "."
+        with contextlib.closing(ReplayBuffer.load(folder, mmap=True, verify=True, shared=False)) as buffer:
             for episode in buffer.episodes():
                 yield scan.resizer.episode(_given.without_lists(episode))
     except ValueError as error:
