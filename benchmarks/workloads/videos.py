@@ -16,7 +16,7 @@ CAMERA = "observation.images.top"
 FPS = 30
 
 
-def _write(root, episodes, steps, shape):
+def write_lerobot(root, episodes, steps, shape):
     """Version 2.1. Every episode has the same video of a drifting pattern."""
     import av
     import pyarrow as pa
@@ -80,7 +80,11 @@ def _times(call, root):
 def _speed(call):
     def run(context):
         given = os.environ.get("REPLAYCORE_LEROBOT")
-        root = Path(given) if given else _write(context.scratch / "set", 3, context.scaled(300), (480, 640))
+        root = (
+            Path(given)
+            if given
+            else write_lerobot(context.scratch / "set", 3, context.scaled(300), (480, 640))
+        )
         while True:
             yield _times(call, root)
 
@@ -89,7 +93,9 @@ def _speed(call):
 
 def _growth(factor):
     def run(context):
-        root = _write(context.scratch / "set", context.scaled(30) * factor, context.scaled(100), (96, 128))
+        root = write_lerobot(
+            context.scratch / "set", context.scaled(30) * factor, context.scaled(100), (96, 128)
+        )
         while True:
             peak_bytes(reset=True)
             yield {**_times(_read, root), "peak memory": peak_bytes()}
