@@ -48,6 +48,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   bind_view_reader(module);
   bind_inspection(module);
   bind_editing(module);
+  bind_packing(module);
   bind_mixer(module);
   bind_trajectory_column(module);
   bind_history_column(module);

@@ -15,6 +15,7 @@ void bind_item_reader(py::module_& module);
 void bind_view_reader(py::module_& module);
 void bind_inspection(py::module_& module);
 void bind_editing(py::module_& module);
+void bind_packing(py::module_& module);
 void bind_mixer(py::module_& module);
 void bind_trajectory_column(py::module_& module);
 void bind_history_column(py::module_& module);

@@ -52,6 +52,17 @@ def episode(buffer: Buffer, name: int, entry: int, /) -> tuple[list[npt.NDArray[
 def update(
     buffer: Buffer, keys: npt.NDArray[np.uint64], edits: Sequence[Any], reach: int, timeout: Any, /
 ) -> int: ...
+def pack_rows(
+    columns: list[npt.NDArray[Any]], rows: int, picture_bytes: int, out: npt.NDArray[Any], /
+) -> int: ...
+def unpack_rows(
+    columns: list[npt.NDArray[Any]],
+    rows: int,
+    picture_bytes: int,
+    packed: npt.NDArray[Any],
+    places: npt.NDArray[Any],
+    /,
+) -> None: ...
 def usage(buffer: Buffer, /) -> tuple[int, int, int | None, int, list[int]]: ...
 
 class Engine:

@@ -5,6 +5,7 @@
 
 #include "audit.h"
 #include "storage/codecs/palette.h"
+#include "storage/codecs/rows.h"
 #include "storage/codecs/stack.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
@@ -323,6 +324,36 @@ TEST(codec, pictures_are_split_from_a_stack_and_joined_again) {
     join_pictures(field, channels, pictures.data(), joined.data());
     CHECK(pictures == expected && joined == value);
   });
+}
+
+TEST(codec, packed_rows_come_back_at_their_places_and_damaged_ones_stay_inside_them) {
+  size_t refused = 0;
+  for_each_seed(200, [&](Random& random) {
+    const size_t size = kLeastPatchedFrame + random.below(300);
+    const size_t rows = 1 + random.below(4);
+    const size_t pictures = 1 + random.below(random.below(8) == 0 ? 50 : 5);
+    Bytes sent;
+    for (Bytes picture = noise(random, size); sent.size() < rows * pictures * size;) {
+      sent.insert(sent.end(), picture.begin(), picture.end());
+      const Byte* earlier = &sent[random.below(sent.size() / size) * size];
+      picture = random.below(2) == 0 ? varied(random, picture) : Bytes(earlier, earlier + size);
+    }
+    const PictureColumn from{sent.data(), pictures};
+    Bytes cramped(random.below(sent.size()));
+    CHECK(pack_rows({{&from, 1}, size}, rows, cramped) <= cramped.size());
+    Bytes packed(2 * sent.size() + 300);
+    packed.resize(pack_rows({{&from, 1}, size}, rows, packed));
+    std::vector<int64_t> places;
+    for (size_t row = 0; row < rows; ++row) places.push_back(static_cast<int64_t>((row + 1) % rows));
+    Bytes received(sent.size());
+    const PictureColumn to{received.data(), pictures};
+    CHECK(unpack_rows(packed, {{&to, 1}, size}, places));
+    std::ranges::rotate(sent, sent.end() - static_cast<ptrdiff_t>(pictures * size));
+    CHECK(received == sent);
+    for (int round = 0; round < 5; ++round)
+      refused += unpack_rows(mangled(random, packed), {{&to, 1}, size}, places) ? 0 : 1;
+  });
+  CHECK(refused > 100);
 }
 
 TEST(codec, a_damaged_frame_is_read_or_refused_as_the_format_says) {

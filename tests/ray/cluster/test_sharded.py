@@ -12,6 +12,7 @@ import optree
 import pytest
 import ray
 import replaycore as rc
+from pictures import stack
 from replaycore import bc
 from replaycore.integrations.ray import ShardedReplayBuffer
 from replaycore.rate_limiters import MinSize, Queue, SampleToInsertRatio
@@ -174,6 +175,27 @@ def test_frames_travel_once_and_few_calls_are_in_flight(monkeypatch):
         monkeypatch.undo()
         _, data = buffer.sample(50)
         assert np.array_equal(data["next_obs"], frames[data["action"][:, None] + np.arange(1, 5)])
+
+
+def test_small_frames_come_back_packed(monkeypatch):
+    values = np.array([stack("(9, H, W)", step, shape=(40, 40)) for step in range(101)])
+    storage = {"obs": rc.UInt8(stack_axis=0, compress="small")}
+    with ShardedReplayBuffer(5000, 1, storage=storage) as buffer:
+        buffer.extend(values[:-1], np.arange(100), np.zeros(100), values[1:], False, False)
+        buffer.flush()
+        receive, sizes = buffer._shards.receive, []
+
+        def watched(*arguments):
+            results = receive(*arguments)
+            sizes.append(len(pickle.dumps(results)))
+            return results
+
+        monkeypatch.setattr(buffer._shards, "receive", watched)
+        batches = [buffer.sample(100).data]
+        assert values[1:].nbytes / 100 < max(sizes) < 0.7 * 2 * values[1:].nbytes
+        for data in [*batches, *(batch.data for batch in buffer.epochs(64, num_epochs=1))]:
+            assert np.array_equal(data["obs"], values[data["action"]])
+            assert np.array_equal(data["next_obs"], values[data["action"] + 1])
 
 
 def test_the_handle_passes_to_tasks_and_is_found_by_name(buffer):

@@ -3,6 +3,7 @@
 Steps wait in a small local ReplayBuffer, which checks them as any buffer would and stores each frame once.
 """
 
+import dataclasses
 import math
 import pickle
 import secrets
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from replaycore import rate_limiters, selectors
+from replaycore._base import nests
 from replaycore._base.deadline import POLL_SECONDS, Deadline
 from replaycore._buffer import ReplayBuffer
 from replaycore._ray.sender import Awaited, Sender
@@ -29,12 +31,16 @@ _MOST_UPDATES = 256
 
 def new_staging(config: Config, signature: Any) -> ReplayBuffer:
     """A buffer that gives back its steps once each, in order."""
+
+    def quick(kept: Any) -> Any:  # The shard encodes the frames again.
+        return kept and dataclasses.replace(kept, compress=bool(kept.compress))
+
     return ReplayBuffer(
         _MOST_STAGED,
         sampler=selectors.Fifo(),
         rate_limiter=rate_limiters.Queue(_MOST_STAGED),
         max_times_sampled=1,
-        storage=config.options["storage"],
+        storage=nests.apply(quick, config.options["storage"]),
         signature=signature,
     )
 

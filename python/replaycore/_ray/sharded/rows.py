@@ -9,6 +9,7 @@ import numpy as np
 from replaycore._base import nests
 from replaycore._base.arrays import Array
 from replaycore._buffer import Write
+from replaycore._ray.sharded.packing import Packed, PackedColumn
 from replaycore._schema.sample import ReplaySample
 
 
@@ -54,13 +55,20 @@ def interleave(parts: Mapping[int, ReplaySample], random: np.random.Generator) -
     """Copies the shards' rows into one batch, in random order. Returns it with each row's shard."""
     sizes = [len(part.info.key) for part in parts.values()]
     places = np.split(random.permutation(sum(sizes)), np.cumsum(sizes[:-1], dtype=np.intp))
+    to_unpack: dict[Packed, tuple[dict[int, Array], Array]] = {}
 
     def merge(*columns: Any) -> Any:
         if columns[0] is None:  # A part of a tuple that `fields=` left out
             return None
         merged = np.empty((sum(sizes), *columns[0].shape[1:]), columns[0].dtype)
         for own, column in zip(places, columns, strict=True):
-            merged[own] = column
+            if isinstance(column, PackedColumn):
+                to_unpack.setdefault(column.packed, ({}, own))[0][column.number] = merged
+            else:
+                merged[own] = column
         return merged
 
-    return nests.apply(merge, *parts.values()), merge(*map(np.full, sizes, parts))
+    block = nests.apply(merge, *parts.values())
+    for packed, (columns, own) in to_unpack.items():
+        packed.unpack(columns, own)
+    return block, merge(*map(np.full, sizes, parts))

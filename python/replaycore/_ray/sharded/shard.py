@@ -17,6 +17,7 @@ from replaycore._base import core, nests
 from replaycore._buffer import ReplayBuffer, View, compiled, contents_of
 from replaycore._ray.served import LEASE_SECONDS, Leases, Served
 from replaycore._ray.sharded import registry
+from replaycore._ray.sharded.packing import Packer
 from replaycore._ray.sharded.reading import Reading, Supply
 from replaycore._ray.sharded.rows import RowQueue, as_write, write_to
 from replaycore._schema.sample import ReplaySample
@@ -69,6 +70,7 @@ class Shard(Served):
         self._passes = Leases[tuple[Iterator[ReplaySample], RowQueue]](most=_MOST_PASSES)
         self._views = Leases[View](most=_MOST_VIEWS)
         self._forget_supplies()
+        self._packer: Packer | None = None
         self._saver = ThreadPoolExecutor(1)
         self._saves: dict[str, Future[None]] = {}
         path = registry.get(self._last_save) or path
@@ -122,12 +124,14 @@ class Shard(Served):
         """Returns what is left to draw from, and the rows."""
         size = self._supply(reading).size
         count = min(count, size) if uses_items_up or size == 0 else count
-        rows = self._tagged(self._source(reading).sample(count, **reading.keywords)) if count else None
+        rows = self._as_reply(self._source(reading).sample(count, **reading.keywords)) if count else None
         return self._supply(reading), rows
 
-    def _tagged(self, batch: ReplaySample) -> ReplaySample:
+    def _as_reply(self, batch: ReplaySample) -> ReplaySample:
         batch.info.key[:] = (batch.info.key + np.uint64(self._life)) & _KEY_MASK | self._tag
-        return batch
+        if self._packer is None and (fields := contents_of(self._buffer).fields):
+            self._packer = Packer(fields.schema.leaves)
+        return self._packer.pack(batch) if self._packer else batch
 
     def _begin_pass(self, reading: Reading, name: str, batch_size: int) -> int:
         """Returns how many rows it has."""
@@ -142,7 +146,7 @@ class Shard(Served):
         batches, queue = self._passes.renew(name, lambda: (iter(()), RowQueue()))
         while queue.size < count and (batch := next(batches, None)) is not None:
             queue.put(batch)
-        return self._tagged(queue.take(min(count, queue.size))) if count and queue.size else None
+        return self._as_reply(queue.take(min(count, queue.size))) if count and queue.size else None
 
     def _end_pass(self, name: str) -> None:
         self._passes.drop(name)
