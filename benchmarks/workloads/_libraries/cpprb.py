@@ -39,8 +39,11 @@ class Buffer(Library):
     def fill(self, source, count):
         if self.frames:
             return super().fill(source, count)
-        for obs, action, reward, next_obs, terminated, _ in source.blocks(count):
-            self.buffer.add(obs=obs, act=action, rew=reward, next_obs=next_obs, done=terminated)
+        for block in source.blocks(count):
+            self.extend(*block)
+
+    def extend(self, obs, action, reward, next_obs, terminated, truncated):
+        self.buffer.add(obs=obs, act=action, rew=reward, next_obs=next_obs, done=terminated)
 
     def sampler(self, batch_size):
         def learn(priorities):

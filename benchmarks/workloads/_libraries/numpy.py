@@ -25,12 +25,15 @@ class Buffer(Library):
         self.truncated[i] = truncated
         self.position = (i + 1) % self.size
 
+    def extend(self, *steps):
+        end = self.position + len(steps[0])
+        for column, values in zip(self.columns, steps, strict=True):
+            column[self.position : end] = values
+        self.position = end % self.size
+
     def fill(self, source, count):
         for block in source.blocks(count):
-            end = self.position + len(block[0])
-            for column, values in zip(self.columns, block, strict=True):
-                column[self.position : end] = values
-            self.position = end % self.size
+            self.extend(*block)
 
     def sampler(self, batch_size):
         def sample():

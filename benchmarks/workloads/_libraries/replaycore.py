@@ -11,7 +11,7 @@ class Buffer(Library):
             options["storage"] = {"obs": rc.UInt8(stack_axis=0, compress=compress)}
         sampler = rc.selectors.Prioritized(ALPHA) if prioritised else rc.selectors.Uniform()
         self.buffer = rc.ReplayBuffer(size, sampler=sampler, **options)
-        self.add = self.buffer.add
+        self.add, self.extend = self.buffer.add, self.buffer.extend
 
     def fill(self, source, count):
         for block in source.blocks(count):
