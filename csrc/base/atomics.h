@@ -113,6 +113,12 @@ inline void prefetch(const void* address) {
   asm volatile("");  // GCC deletes calls to a function that does nothing but prefetch.
 }
 
+// Into the first, for what is wanted very soon, and is mostly in a cache already.
+inline void prefetch_near(const void* address) {
+  __builtin_prefetch(address, 0, 3);
+  asm volatile("");
+}
+
 template <class T>
 constexpr T round_up(T value, T multiple) {
   return (value + multiple - 1) / multiple * multiple;

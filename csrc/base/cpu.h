@@ -26,6 +26,17 @@ inline bool use_avx2() {
 #endif
 }
 
+// One turn of a loop that waits for another thread.
+inline void relax() {
+  for (int i = 0; i < 4; ++i) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+}
+
 template <class Loop>
 REPLAYCORE_AVX2 [[gnu::flatten]] auto run_with_avx2(const Loop& loop) {
   return loop();

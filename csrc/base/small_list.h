@@ -1,4 +1,4 @@
-// A list that needs no allocation while it is short.
+// A list that needs no allocation while it is short. Pointers start as null, and numbers as anything.
 #pragma once
 
 #include <algorithm>
@@ -25,8 +25,6 @@ class SmallList {
   std::span<T> span() { return {data_, size_}; }
 
  private:
-  static_assert(std::is_pointer_v<T> || !std::is_trivially_default_constructible_v<T>);
-
   T inline_[kInline];
   std::vector<T> spilled_;
   T* data_;

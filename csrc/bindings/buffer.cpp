@@ -118,7 +118,7 @@ void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
   size_t done = 0;
   const bool has_parts = is_run && steps.count > writer_.part_rows();
   const bool may_sleep = has_parts || engine_->arena().has_steps_file();
-  const size_t bytes = may_sleep ? SIZE_MAX : steps.count * format_.layout().step_bytes;
+  const size_t bytes = may_sleep ? SIZE_MAX : steps.count * std::max(format_.layout().step_bytes, kCacheLine);
   const auto store = [&] {
     call(operation, engine_->arena(), seconds, bytes, [&] {
       if (mode == Mode::kAddBatch) return writer_.add_batch(steps, mask);

@@ -4,6 +4,7 @@
 #include "base/cpu.h"
 #include "base/sleeping.h"
 #include "bindings/calls.h"
+#include "port/workers.h"
 #include "storage/codecs/patch.h"
 #include "storage/field.h"
 #include "trajectories/writer.h"
@@ -12,6 +13,7 @@ namespace replaycore {
 namespace {
 
 void bind_limits(py::module_& module) {
+  module.attr("MOST_THREADS") = kMostThreads;
   module.attr("KEY_BITS") = kKeyBits;
   module.attr("LARGEST_TABLE") = kLargestTable;
   module.attr("LARGEST_STEP") = kLargestStep;
@@ -38,6 +40,7 @@ PYBIND11_MODULE(_core, module, pybind11::mod_gil_not_used()) {
   may_sleep = [] { return !holds_gil(); };
   bind_errors();
   module.attr("uses_avx2") = use_avx2();
+  module.def("allow_threads", allow_threads);
   bind_limits(module);
   bind_engine(module);
   bind_samples(module);

@@ -3,6 +3,7 @@
 #include <cerrno>
 #include <ctime>
 
+#include "base/cpu.h"
 #include "base/error.h"
 #include "base/sleeping.h"
 #include "port/clock.h"
@@ -12,16 +13,6 @@ namespace {
 
 constexpr long kBriefNanoseconds = 2'000'000;
 constexpr int kSpins = 400;  // Most holders are done sooner than a sleep would start.
-
-void relax() {
-  for (int i = 0; i < 4; ++i) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
-}
 
 }  // namespace
 

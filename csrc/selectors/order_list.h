@@ -47,6 +47,7 @@ class OrderList final : public Selector {
     ends_->before.store(kept);
   }
 
+  SlotId oldest() const { return ends_->after.load() - 1; }
   // Oldest first.
   template <class Visit>
   void for_each(const Visit& visit) const {

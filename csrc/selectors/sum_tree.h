@@ -30,12 +30,12 @@ class SumTree final : public Selector {
   void insert(SlotId slot, Ranking ranking) override;
   void update(SlotId slot, Ranking ranking) override { insert(slot, ranking); }
   void erase(SlotId slot) override { set(slot, 0); }
-  void settle() override;
+  [[gnu::noinline]] void settle() override;
   Pick pick(Random& random) override;
   void rebuild(const RankingOf& ranking_of) override;
 
   // For many updates at once: weigh() them before locking, then set() each.
-  void weigh(std::span<const double> priorities, float* weights) const;
+  [[gnu::noinline]] void weigh(std::span<const double> priorities, float* weights) const;
   void set(SlotId slot, float weight);
   double largest_priority() const { return largest_priority_; }
 

@@ -42,12 +42,13 @@ class Chain {
     uint32_t blob_bytes = 0;
   };
 
-  explicit Chain(ChunkSupplier& supplier) : supplier_(supplier), store_(supplier.store()) {}
+  explicit Chain(ChunkSupplier& supplier) : store_(supplier.store()), supplier_(supplier) {}
   ~Chain();
   Chain(const Chain&) = delete;
   Chain& operator=(const Chain&) = delete;
 
   ChunkId current() const { return current_; }
+  const Chunk* header() const { return chunk_; }
   uint64_t number() const { return mark_.chunk_number; }
   Byte* end() const { return body_.end(); }
   // Of the chunks that it has ever filled, and of those that it holds.
@@ -77,6 +78,12 @@ class Chain {
     const uint32_t index = mark_.records++;
     return {body_.start + size_t{index} * stride_, number(), current_, index};
   }
+  // How many more fit in the current chunk, up to `most`.
+  size_t room_for_records(size_t most) const { return most * stride_ <= room_ ? most : room_ / stride_; }
+  void skip_records(size_t count) {
+    room_ -= count * stride_;
+    mark_.records += static_cast<uint32_t>(count);
+  }
   void add_blob(std::span<const Byte> head, std::span<const Byte> rest) {
     const size_t bytes = head.size() + rest.size();
     mark_.blob_bytes = narrow<uint32_t>(mark_.blob_bytes + bytes);
@@ -102,6 +109,7 @@ class Chain {
   void release_before(const Lock& lock, ChunkId oldest);
   void release_spares(const Lock& lock);
   bool holds_before(ChunkId oldest) const {
+    if (held_bytes_ == body_.bytes && current_ != 0) return false;  // It holds no other.
     return held_.front() != store_[oldest].oldest_needed.load() || has_spares();
   }
 
@@ -109,19 +117,20 @@ class Chain {
   bool has_spares() const { return !held_.empty() && held_.back() != current_; }
   void enter(Mark mark);
 
-  ChunkSupplier& supplier_;
+  // What every step uses comes first, in few cache lines.
+  Mark mark_;
+  ChunkId current_ = 0;
+  uint32_t stride_ = 0;
+  Chunk* chunk_ = nullptr;
+  Body body_;
+  size_t room_ = 0;
+  uint64_t held_bytes_ = 0;
   ChunkStore& store_;
+  ChunkSupplier& supplier_;
   const uint64_t created_in_ = fork_identity;
   std::deque<ChunkId> held_;
   uint64_t first_held_ = 1;
-  uint64_t held_bytes_ = 0;
   uint64_t released_bytes_ = 0;
-  Mark mark_;
-  ChunkId current_ = 0;
-  Chunk* chunk_ = nullptr;
-  Body body_;
-  uint32_t stride_ = 0;
-  size_t room_ = 0;
 };
 
 }  // namespace replaycore

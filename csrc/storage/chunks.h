@@ -78,12 +78,13 @@ class ChunkStore {
   uint64_t most_held_bytes() const;
   uint64_t held_bytes(const Lock& lock) const;
 
-  void pin(const Lock& lock, ChunkRange range) {
-    for_each_in(lock, range, [](ChunkId /*id*/, Chunk& chunk) { chunk.pins.add(1); });
+  // For so many items that read these chunks.
+  void pin(const Lock& lock, ChunkRange range, uint32_t items = 1) {
+    for_each_in(lock, range, [items](ChunkId /*id*/, Chunk& chunk) { chunk.pins.add(items); });
   }
-  void unpin(const Lock& lock, ChunkRange range) {
-    for_each_in(lock, range, [this](ChunkId id, Chunk& chunk) {
-      chunk.pins.subtract(1);
+  void unpin(const Lock& lock, ChunkRange range, uint32_t items = 1) {
+    for_each_in(lock, range, [this, items](ChunkId id, Chunk& chunk) {
+      chunk.pins.subtract(items);
       if (!chunk.in_use()) recycle(id);
     });
   }
@@ -127,7 +128,7 @@ class ChunkStore {
   Owner join(const Lock& lock);
   uint64_t next_serial();
   bool is_held_by_save(ChunkId id) const;
-  void recycle(ChunkId id);
+  [[gnu::noinline]] void recycle(ChunkId id);
   void give_back_lasting_surplus(const Lock& lock, size_t acquiring);
   void collect(const Lock& lock, const std::vector<Owner>& departed);
 

@@ -69,6 +69,9 @@ class Cursor {
 class ValueReader {
  public:
   explicit ValueReader(const ChunkStore& store) : store_(store) {}
+  // For another thread, so it has nothing of what the first has decoded.
+  ValueReader(const ValueReader& other) : store_(other.store_) {}
+  ValueReader& operator=(const ValueReader&) = delete;
 
   // Call before each field of each item.
   void start() {

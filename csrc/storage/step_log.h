@@ -37,7 +37,7 @@ class StepLog {
     Record newest;
   };
 
-  explicit StepLog(ChunkSupplier& supplier) : store_(supplier.store()), chain_(supplier) {}
+  explicit StepLog(ChunkSupplier& supplier) : chain_(supplier), store_(supplier.store()) {}
 
   // `fields` must begin with the ones given before.
   void set_fields(std::span<const Field> fields, uint32_t stride);
@@ -52,6 +52,16 @@ class StepLog {
     newest_ = chain_.add_record();
     return newest_;
   }
+  // For fields with no frames: how many records, up to `most`, can lie right after the newest; and adding
+  // some that have been written there, which makes them readable.
+  size_t adjacent_room(size_t most) const { return newest_is_open() ? chain_.room_for_records(most) : 0; }
+  void add_adjacent(size_t count) {
+    chain_.skip_records(count);
+    newest_.bytes += count * stride_;
+    newest_.index += static_cast<uint32_t>(count);
+    count_record();
+  }
+  const Chunk* current_header() const { return chain_.header(); }
   // Makes the newest record readable. Every byte of it must have been written or zeroed.
   void count_record() { chain_.count_record(newest_); }
   const Record& newest() const { return newest_; }
@@ -101,17 +111,17 @@ class StepLog {
   size_t planned_bytes() const;
   size_t wanted_bytes(size_t coming_bytes) const;
 
-  const ChunkStore& store_;
-  Chain chain_;
+  Record newest_;
+  uint32_t stride_ = 0;
   ChunkPlan plan_;
+  Chain chain_;
+  const ChunkStore& store_;
   std::vector<Field> fields_;
   std::vector<FrameEncoder> encoders_;
-  uint32_t stride_ = 0;
   size_t usual_step_bytes_ = 0;  // with one new, raw picture in each stack
   size_t worst_step_bytes_ = 0;
   size_t sure_step_bytes_ = 0;  // as the usual, without the frames that may compress
   bool has_stacks_ = false;
-  Record newest_;
 };
 
 }  // namespace replaycore

@@ -113,6 +113,7 @@ class Episodes {
     prefetch(entries_ + slots_.episode(slot).load());
     if (const ChunkId chunk = slots_.range(slot).first; chunk != 0) prefetch(&store_[chunk]);
   }
+  void prefetch_entry(uint32_t entry) const { prefetch_near(entries_ + entry); }
   Spot spot(SlotId slot) const { return spot_in(read(slots_.episode(slot).load()), slot); }
   // An item of the episode at or soon after `position`, or else its last, which may be a little before.
   Spot spot_near(const Episode& episode, int64_t position) const;
@@ -194,8 +195,8 @@ class Episodes {
   Cell<SlotId>& signpost(uint32_t entry, int64_t position) const;
   size_t roomy(size_t entries) const;
   bool commit_entries(const Lock& lock, size_t entries);
-  void create(const Lock& lock, Lineage& lineage, ChunkRange range);
-  void release(const Lock& lock, uint32_t entry);
+  [[gnu::noinline]] void create(const Lock& lock, Lineage& lineage, ChunkRange range);
+  [[gnu::noinline]] void release(const Lock& lock, uint32_t entry);
   void post_all(size_t slots);
 
   ChunkStore& store_;

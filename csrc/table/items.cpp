@@ -112,16 +112,15 @@ void Items::shrink(const Lock& lock, Effort effort) {
 }
 
 inline bool Items::grow_for(const Lock& lock, size_t items, size_t runs) {
-  return grow(lock, live_.size() + items) && (!episodes_ || episodes_->grow(lock, episodes_->size() + runs));
+  const size_t slots = std::min(live_.size() + items, arrays_.capacity());
+  return (slots <= state_.committed.load() || grow(lock, slots)) &&
+         (!episodes_ || episodes_->grow(lock, episodes_->size() + runs));
 }
 
-inline void Items::insert_one(const Lock& lock, NewItem item, Lineage* lineage) {
+inline void Items::insert_one(const Lock& lock, NewItem item) {
   if (item.key == 0) item.key = state_.allocate_key();
   if (live_.size() == 0) keys_.align(item.key, 0);
-  const SlotId slot = live_.lowest_free();
-  if (lineage != nullptr) episodes_->enter(lock, *lineage, slot, item.place.range);
-  place(lock, slot, item, queue_ ? queue_->tail() : next_stamp(lock), 0);
-  if (lineage != nullptr) episodes_->add(lock, *lineage, slot, item.place.extent);
+  place(lock, live_.lowest_free(), item, queue_ ? queue_->tail() : next_stamp(lock), 0);
   state_.inserts.add(1);
   if (live_.size() > options_.max_size) erase_victim(lock);
 }
@@ -136,15 +135,14 @@ void Items::insert(const Lock& lock, std::span<const NewItem> items, std::span<c
     } while (live_.size() > 0 && live_.size() + items.size() > state_.committed.load() &&
              store_.heap().spare_bytes() == spare);
   }
-  auto item = items.begin();
   for (const RunPart& run : runs) {
     if (run.ending == Ending::kBroken) state_.unflagged_breaks.add(1);
-    if (!episodes_) continue;
-    if (run.begins) episodes_->begin(lock, *run.lineage, run.lacks_final_obs);
-    for (size_t left = run.items; left > 0; --left) insert_one(lock, *item++, run.lineage);
-    if (run.ending != Ending::kOpen) episodes_->close(lock, *run.lineage, run.ending);
   }
-  for (; item != items.end(); ++item) insert_one(lock, *item, nullptr);
+  if (episodes_) {
+    insert_steps(lock, items, runs);
+  } else {
+    for (const NewItem& item : items) insert_one(lock, item);
+  }
   settle();
 }
 
@@ -201,15 +199,14 @@ void Items::reclaim(const Lock& lock) {
   if (queue_) queue_->reclaim(lock, [&](SlotId slot) { erase(lock, slot); });
 }
 
-size_t Items::update(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities) {
+size_t Items::update(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities,
+                     const float* weights) {
   SlotId found[kUpdateBlock];
-  float weights[kUpdateBlock];
   for (size_t i = 0; i < keys.size(); ++i) {
     found[i] = keys_.home(keys[i]);
     slots_.prefetch_slot(found[i]);
     if (sample_tree_ != nullptr) prefetch(&sample_tree_->weight_of(found[i]));
   }
-  if (sample_tree_ != nullptr) sample_tree_->weigh(priorities, weights);
   size_t applied = 0;
   double highest = 0;
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -234,12 +231,13 @@ size_t Items::update(const Lock& lock, std::span<const uint64_t> keys, std::span
 }
 
 size_t Items::mutate(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities,
-                     std::span<const uint64_t> deletes) {
+                     const float* weights, std::span<const uint64_t> deletes) {
   reclaim(lock);
   size_t applied = 0;
   for (size_t done = 0; done < keys.size(); done += kUpdateBlock) {
     const size_t count = std::min(kUpdateBlock, keys.size() - done);
-    applied += update(lock, keys.subspan(done, count), priorities.subspan(done, count));
+    applied += update(lock, keys.subspan(done, count), priorities.subspan(done, count),
+                      sample_tree_ != nullptr ? weights + done : nullptr);
   }
   for (const uint64_t key : deletes) {
     const SlotId slot = find(lock, key);

@@ -77,9 +77,10 @@ class Items {
   // Needs make_room() for at least these items, and evicts for the rest. A table that is bounded by its size
   // must therefore have room for all. A buffer's `runs` account for the items, in order.
   void insert(const Lock& lock, std::span<const NewItem> items, std::span<const RunPart> runs);
-  // Returns how many keys it found. Updates come before deletes.
+  // Returns how many keys it found. Updates come before deletes. `weights` are the sample tree's for those
+  // priorities, if there is one.
   size_t mutate(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities,
-                std::span<const uint64_t> deletes);
+                const float* weights, std::span<const uint64_t> deletes);
   // These three need an item.
   Pick pick_sample(const Lock& /*lock*/, Random& random) { return sample_selector_->pick(random); }
   void remove(const Lock& lock, SlotId slot);
@@ -99,12 +100,15 @@ class Items {
   std::unique_ptr<Selector> make_selector(const SelectorOptions& options, SumTree*& tree);
   uint64_t next_stamp(const Lock& lock);
   bool grow_for(const Lock& lock, size_t items, size_t runs);
-  // These five leave the trees for settle().
-  void insert_one(const Lock& lock, NewItem item, Lineage* lineage);
+  void prefetch_run(std::span<const RunPart> later, std::span<const NewItem> items, SlotId slot) const;
+  // These six leave the trees for settle().
+  void insert_steps(const Lock& lock, std::span<const NewItem> items, std::span<const RunPart> runs);
+  void insert_one(const Lock& lock, NewItem item);
   void place(const Lock& lock, SlotId slot, const NewItem& item, uint64_t stamp, int32_t times_sampled);
   void erase(const Lock& lock, SlotId slot);
   void erase_victim(const Lock& lock);
-  size_t update(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities);
+  size_t update(const Lock& lock, std::span<const uint64_t> keys, std::span<const double> priorities,
+                const float* weights);
   void settle();
 
   Arena& arena_;

@@ -9,6 +9,11 @@ namespace replaycore {
 
 struct TableState {
   uint64_t allocate_key() { return next_key.fetch_add(1); }
+  // For a buffer, whose keys are all handed out under the lock. Returns the first.
+  uint64_t allocate_keys(const Lock& /*lock*/, size_t count) {
+    next_key.add(count);
+    return next_key.load() - count;
+  }
   Random next_random(const Arena& arena) {
     return arena.is_guest() ? arena.next_guest_random(seed.load())
                             : Random(seed.load(), series_used.fetch_add(1));

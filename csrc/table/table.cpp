@@ -1,5 +1,6 @@
 #include "table/table.h"
 
+#include "base/small_list.h"
 #include "table/locked_sampler.h"
 #include "table/queue_sampler.h"
 
@@ -64,11 +65,14 @@ void Table::give_back(const Lock& lock) {
 
 size_t Table::mutate(std::span<const uint64_t> keys, std::span<const double> priorities,
                      std::span<const uint64_t> deletes) {
+  const SumTree* tree = items_.sample_tree();
+  SmallList<float, 1024> weights(tree != nullptr ? priorities.size() : 0);
+  if (tree != nullptr) tree->weigh(priorities, weights.data());
   size_t applied = 0;
   {
     const Lock lock(arena_);
     const size_t held = items_.live().size();
-    applied = items_.mutate(lock, keys, priorities, deletes);
+    applied = items_.mutate(lock, keys, priorities, weights.data(), deletes);
     if (!deletes.empty() && held > 0 && items_.live().size() == 0) give_back(lock);
   }
   if (!deletes.empty()) state_.announce();

@@ -6,7 +6,8 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kLeastUncachedValue = 1024;
-constexpr size_t kLeastUncachedBatch = size_t{16} << 20;  // Up to here, ordinary stores are faster.
+constexpr size_t kLeastUncachedBatch = size_t{16} << 20;   // Up to here, ordinary stores are faster.
+constexpr size_t kLeastBytesOfThread = size_t{512} << 10;  // Half that if they are decoded.
 constexpr uint32_t kMostPrefetchedTaps = 2;  // of a column. Later ones mostly share their frames.
 
 template <class Copy>
@@ -131,6 +132,38 @@ bool Gather::copy(size_t row, const RecordRef* taps) {
     for (const Plain& plain : series_) copy_series(plain, row, taps);
   });
   return is_all_plain_ || copy_rest(row, taps);
+}
+
+size_t Gather::threads_for(size_t rows) const {
+  const size_t work = rows * (row_bytes_ + (coded_.empty() ? 0 : row_bytes_));
+  return std::clamp<size_t>(work / kLeastBytesOfThread, 1, std::clamp<size_t>(rows, 1, thread_count()));
+}
+
+size_t Gather::copy_rows(std::span<const RecordRef> taps, size_t row_taps,
+                         const std::function<size_t(size_t)>& row_of) const {
+  const size_t count = taps.size() / row_taps;
+  const size_t threads = threads_for(count);
+  // Rows are dealt a few at a time, since a thread may start late.
+  const size_t dealt = threads == 1 ? count : std::max<size_t>(count / threads / 4, 1);
+  std::atomic<size_t> next = 0;
+  std::atomic<size_t> sound = count;
+  run_in_parallel(threads, [&](size_t /*part*/) {
+    Gather own(*this);
+    for (size_t first = next.fetch_add(dealt); first < count; first = next.fetch_add(dealt)) {
+      const size_t end = std::min(first + dealt, count);
+      for (size_t i = first; i < end; ++i) {
+        for (int depth = 0; decodes() && depth < ValueReader::kPrefetchDepths; ++depth) {
+          const size_t ahead = i + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
+          if (ahead < count) prefetch_frames(&taps[ahead * row_taps], depth);
+        }
+        if (own.copy(row_of(i), &taps[i * row_taps])) continue;
+        for (size_t seen = sound.load(); i < seen && !sound.compare_exchange_weak(seen, i);) {
+        }
+        return;
+      }
+    }
+  });
+  return sound.load();
 }
 
 bool Gather::copy_rest(size_t row, const RecordRef* taps) {

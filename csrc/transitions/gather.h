@@ -3,6 +3,7 @@
 // Used by one thread.
 #pragma once
 
+#include "port/workers.h"
 #include "storage/copy.h"
 #include "storage/reader.h"
 
@@ -34,7 +35,13 @@ class Gather {
   void expect(size_t rows);
   // False if a coded value makes no sense.
   bool copy(size_t row, const RecordRef* taps);
-  // The same, to be inlined in a vectorised loop, where each column has one tap.
+  // Whether so many rows are worth more than one thread.
+  bool is_large(size_t rows) const { return thread_count() > 1 && threads_for(rows) > 1; }
+  // Copies rows whose taps are all known, to `row_of(i)`, with as many threads as they are worth. Returns how
+  // many come before the first that makes no sense.
+  size_t copy_rows(std::span<const RecordRef> taps, size_t row_taps,
+                   const std::function<size_t(size_t)>& row_of) const;
+  // As copy(), to be inlined in a vectorised loop, where each column has one tap.
   [[gnu::always_inline]] bool copy_inline(size_t row, const RecordRef* taps) {
     copy_singles(row, taps);
     return is_all_plain_ || copy_rest(row, taps);
@@ -73,6 +80,7 @@ class Gather {
       }
     }
   }
+  size_t threads_for(size_t rows) const;
   [[gnu::noinline]] bool copy_rest(size_t row, const RecordRef* taps);
   void copy_series(const Plain& plain, size_t row, const RecordRef* taps) const;
   bool copy_steps(const Paired& paired, size_t row, const RecordRef* taps);

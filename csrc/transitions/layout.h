@@ -62,6 +62,7 @@ struct TransitionLayout {
       step_bytes += field.bytes;
       needs_chunks |= field.frames != 0 || field.has(Field::kMutable);
       has_mutable_obs |= field.has(Field::kMutable) && field.offset < obs_end;
+      has_frames |= field.frames != 0;
       is_compressed |= field.frames != 0 && field.has(Field::kCompressed);
     }
     if (is_mapped) set_mutable_values_apart();
@@ -102,6 +103,7 @@ struct TransitionLayout {
   size_t step_bytes;
   bool needs_chunks = false;  // to read a record's fields, besides its address
   bool has_mutable_obs = false;
+  bool has_frames = false;
   bool is_compressed = false;
 
  private:
@@ -129,6 +131,10 @@ struct TransitionLayout {
 
 // Steps on their way in, already checked and in stored form. Each array has `count` rows.
 struct Steps {
+  bool ends_run(size_t row) const {
+    return terminated[row] != 0 || truncated[row] != 0 || (is_episode && row + 1 == count);
+  }
+
   size_t count = 0;
   const Byte* const* values = nullptr;  // one array for each field, and then one for each leaf of `next_obs`
   const Byte* reward = nullptr;         // float32

@@ -45,6 +45,20 @@ ThreadStreams& StreamRegistry::register_thread(const StreamHandle* handle) {
   return thread;
 }
 
+void StreamRegistry::touch_rows(ThreadStreams& thread, const Steps& steps, const Byte* mask) {
+  if (thread.by_row.size() < steps.count) thread.by_row.resize(steps.count);
+  for (size_t row = 0; row < steps.count; ++row) {
+    if (mask != nullptr && mask[row] == 0) continue;
+    if (NumberedStream* known = thread.by_row[row]) {
+      known->last_call = thread.calls;
+      thread.touched.push_back(known);
+    } else {
+      touch(thread, row, steps, row);
+      thread.by_row[row] = thread.touched.back();
+    }
+  }
+}
+
 bool StreamRegistry::is_worth_keeping(uint64_t number, const Past& past) const {
   const Episodes* episodes = table_.items().episodes();
   if (episodes == nullptr || number == kHandleStream || past.lineage.id == kNoEpisode) return false;
@@ -137,6 +151,7 @@ std::unique_ptr<NumberedStream> StreamRegistry::take_unused(ThreadStreams& threa
 std::unique_ptr<NumberedStream> StreamRegistry::take_from(ThreadStreams& thread,
                                                           const NumberedStream& stream) {
   if (thread.last_used == &stream) thread.last_used = nullptr;
+  if (stream.number < thread.by_row.size()) thread.by_row[stream.number] = nullptr;
   return std::move(thread.streams.extract(stream.number).mapped());
 }
 
@@ -152,6 +167,7 @@ void StreamRegistry::tidy(ThreadStreams& thread) {
     return stream->last_call < since && is_over(*stream);
   };
   thread.last_used = nullptr;
+  thread.by_row.clear();
   for (auto& [number, stream] : thread.streams) {
     if (is_idle(stream.get())) set_aside(number, {thread.serial, stream->clears(), stream->lineage()});
   }

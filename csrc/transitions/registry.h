@@ -36,12 +36,30 @@ inline std::unique_lock<std::mutex> lock_or_block(std::mutex& mutex) {
   return {mutex, std::adopt_lock};
 }
 
-struct NumberedStream : Stream {
-  using Stream::Stream;
-
+// First in its object, beside what every step uses.
+struct StreamLabel {
   uint64_t number = 0;
   uint64_t last_call = 0;
   bool is_listed = false;  // among its thread's `finished`
+};
+
+struct NumberedStream : StreamLabel, Stream {
+  using Stream::Stream;
+};
+
+// Some consecutive streams of one call, which one thread fills.
+struct alignas(kCacheLine) Share {
+  void clear() {
+    begun = {};
+    completed.items.clear();
+    completed.runs.clear();
+    completed.highest_priority = 0;
+    notable.clear();
+  }
+
+  std::span<NumberedStream* const> begun;
+  Completed completed;
+  std::vector<NumberedStream*> notable;  // that have chunks to let go, no run, or a warning
 };
 
 struct ThreadStreams {
@@ -50,6 +68,7 @@ struct ThreadStreams {
   std::mutex writing;
   std::unordered_map<uint64_t, std::unique_ptr<NumberedStream>> streams;
   NumberedStream* last_used = nullptr;
+  std::vector<NumberedStream*> by_row;    // some of those again, for add_batch()
   std::vector<NumberedStream*> finished;  // Some may have begun another run since.
   uint64_t calls = 0;
   uint64_t last_tidied = 0;  // at this call
@@ -58,7 +77,7 @@ struct ThreadStreams {
   // Of the present call:
   std::vector<NumberedStream*> touched;
   std::vector<WriteDemand> demands;
-  Completed completed;
+  std::vector<Share> shares = std::vector<Share>(1);
 };
 
 // The life of a thread, or of something that stands in for one. Used by one thread at a time.
@@ -104,9 +123,11 @@ class StreamRegistry {
     thread.last_used->last_call = thread.calls;
     thread.touched.push_back(thread.last_used);
   }
-  // Call when the touched streams have been committed or rolled back.
-  static void note_finished(ThreadStreams& thread) {
-    for (NumberedStream* stream : thread.touched) {
+  // Row i's stream i, where `mask` is null or not zero.
+  void touch_rows(ThreadStreams& thread, const Steps& steps, const Byte* mask);
+  // Call when these of the touched streams have been committed or rolled back.
+  static void note_finished(ThreadStreams& thread, std::span<NumberedStream* const> streams) {
+    for (NumberedStream* stream : streams) {
       if (!stream->has_run() && !std::exchange(stream->is_listed, true)) thread.finished.push_back(stream);
     }
   }

@@ -39,16 +39,41 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
   if (!candidates.empty() && ReadAhead::is_needed(store_, candidates[0].summary.address()))
     read_ahead(slots, candidates);
+  if (layout_.windows.sequences) gather_.expect(candidates.size());
+  if (gather_.is_large(candidates.size()) && candidates.size() * row_taps() <= Gather::kMostPlannedTaps)
+    return stage_with_threads(slots, candidates);
   if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });
-  gather_.expect(candidates.size());
   size_t staged = 0;
-  while (staged < candidates.size() && stage_sequence(slots, candidates[staged], position(rows + staged)))
-    ++staged;
+  for (; staged < candidates.size(); ++staged) {
+    const size_t row = position(rows + staged);
+    if (!locate_sequence(slots, candidates[staged], row) || !gather_.copy(row, records_.data())) break;
+  }
   return staged;
 }
 
+size_t TransitionSink::stage_with_threads(const Slots& slots, std::span<const Candidate> candidates) {
+  for (const Candidate& candidate : candidates) {
+    slots.prefetch_range(candidate.slot);
+    if (const HeapAddress address = candidate.summary.address())
+      prefetch(store_.at(address) + layout_.outcome_offset);
+  }
+  std::vector<RecordRef> taps;
+  taps.reserve(candidates.size() * row_taps());
+  for (size_t i = 0; i < candidates.size(); ++i) {
+    if (layout_.windows.sequences) {
+      if (!locate_sequence(slots, candidates[i], position(rows + i))) break;
+      taps.insert(taps.end(), records_.begin(), records_.end());
+    } else {
+      const HeapAddress address = candidates[i].summary.address();
+      RecordRef ends[2] = {{address != 0 ? store_.at(address) : nullptr, 0}, {}};
+      if (!locate(slots, candidates[i], position(rows + i), ends)) break;
+      taps.insert(taps.end(), std::begin(ends), std::end(ends));
+    }
+  }
+  return gather_.copy_rows(taps, row_taps(), [&](size_t i) { return position(rows + i); });
+}
+
 void TransitionSink::read_ahead(const Slots& slots, std::span<const Candidate> candidates) {
-  const size_t row_taps = layout_.windows.sequences ? size_t{layout_.windows.length} + 1 : 2;
   const ValueReader reader(store_);
   ReadAhead pages;
   std::vector<RecordRef> taps;
@@ -59,10 +84,10 @@ void TransitionSink::read_ahead(const Slots& slots, std::span<const Candidate> c
       pages.add(step.bytes + layout_.flag_offset(kTerminated), 1);
     }
     if (!layout_.windows.sequences) records_[1] = records_.back();
-    records_.resize(row_taps, {});
+    records_.resize(row_taps(), {});
     taps.insert(taps.end(), records_.begin(), records_.end());
   }
-  gather_.read_ahead(taps, row_taps, pages);
+  gather_.read_ahead(taps, row_taps(), pages);
 }
 
 // Lists the item's records, as far as the horizon.
@@ -182,12 +207,11 @@ void TransitionSink::prefetch_frames(const Slots& slots, const Candidate& candid
   gather_.prefetch_frames(taps, depth);
 }
 
-bool TransitionSink::stage_sequence(const Slots& slots, const Candidate& candidate, size_t row) {
+bool TransitionSink::locate_sequence(const Slots& slots, const Candidate& candidate, size_t row) {
   if (!walk(slots, candidate)) return false;
   const size_t length = layout_.windows.length;
   const size_t real = records_.size() - 1;
   records_.resize(length + 1, {});
-  if (!gather_.copy(row, records_.data())) return false;
   const auto gamma = static_cast<float>(horizon_.gamma);
   for (size_t step = 0, at = row * length; step < length; ++step, ++at) {
     const Outcome outcome = step < real ? layout_.outcome_of(records_[step].bytes) : Outcome{};

@@ -27,14 +27,17 @@ class TransitionSink final : public RowSink {
  private:
   [[gnu::noinline]] void read_ahead(const Slots& slots, std::span<const Candidate> candidates);
   size_t stage_transitions(const Slots& slots, std::span<const Candidate> candidates);
-  bool locate(const Slots& slots, const Candidate& candidate, size_t row, RecordRef* taps);
+  inline bool locate(const Slots& slots, const Candidate& candidate, size_t row, RecordRef* taps);
   [[gnu::noinline]] bool locate_by_walking(const Slots& slots, const Candidate& candidate, size_t row,
                                            RecordRef* taps);
   bool walk(const Slots& slots, const Candidate& candidate);
   void put_return(const NStepReturn& total, size_t row);
   void put_reward_by_element(size_t row);
   void prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const;
-  bool stage_sequence(const Slots& slots, const Candidate& candidate, size_t row);
+  // Leaves the row's taps in `records_`, and writes all that is not a field.
+  bool locate_sequence(const Slots& slots, const Candidate& candidate, size_t row);
+  [[gnu::noinline]] size_t stage_with_threads(const Slots& slots, std::span<const Candidate> candidates);
+  size_t row_taps() const { return layout_.windows.sequences ? size_t{layout_.windows.length} + 1 : 2; }
 
   Byte* column(TransitionLayout::Column which) const { return outcomes_[which]; }
   template <class T>

@@ -35,15 +35,10 @@ bool continues_row_before(const Steps& steps, size_t row, const TransitionLayout
   return true;
 }
 
-bool ends_run(const Steps& steps, size_t row) {
-  return steps.terminated[row] != 0 || steps.truncated[row] != 0 ||
-         (steps.is_episode && row + 1 == steps.count);
-}
-
 }  // namespace
 
 Stream::Stream(Engine& engine, const TransitionLayout& layout)
-    : engine_(engine), layout_(layout), log_(engine) {
+    : layout_(layout), log_(engine), engine_(engine) {
   log_.set_fields(layout.fields, layout.stride);
 }
 
@@ -66,7 +61,7 @@ Stream::Forecast Stream::forecast(const Steps& steps, Rows rows, uint64_t clears
     if (is_stored) total.records += run_steps != 0 && has_record ? 1 : 2;
     has_record = is_stored;
     ++run_steps;
-    if (ends_run(steps, row)) close_run();
+    if (steps.ends_run(row)) close_run();
   }
   total.items = total.items + windows.items_while_open(run_steps) - made_before;
   return total;
@@ -79,12 +74,19 @@ void Stream::begin(const ChunkPlan& plan, uint64_t clears) {
     restored_.clear();
     lineage_ = {};
   }
+  if (!has_windows()) {
+    windows_.clear();
+    run_.first_window = 0;
+  } else if (2 * run_.first_window >= windows_.size()) {
+    windows_.erase(windows_.begin(),
+                   windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
+  }
   log_.set_plan(plan);
   run_before_ = run_;
   if (has_own_copy()) unstored_before_ = unstored_;
   windows_before_ = windows_.size();
   mark_ = log_.mark();
-  if (restored_.empty()) return;
+  if (run_.open || restored_.empty()) return;
   try {
     resume();
   } catch (...) {
@@ -107,11 +109,6 @@ bool Stream::continues(const Steps& steps, size_t row) {
   return true;
 }
 
-// A run's last record gets nothing more, and goes into checkpoints as it is.
-void Stream::blank_after_observation(const Record& record) const {
-  racy_zero(record.bytes + layout_.obs_end, layout_.stride - layout_.obs_end);
-}
-
 [[gnu::always_inline]] inline void Stream::write_observation(const Byte* const* leaves, size_t row) {
   blank_after_observation(log_.add_record());
   for (size_t i = 0; i < layout_.obs_count; ++i) log_.write(i, leaves[i] + row * layout_.fields[i].bytes);
@@ -132,7 +129,7 @@ void Stream::pass_over(const Steps& steps, size_t row) {
   copy_next_obs(steps, row);
   run_.is_between_items = true;
   ++run_.steps;
-  run_.open = !ends_run(steps, row);
+  run_.open = !steps.ends_run(row);
 }
 
 // Those that a rollback would need stay, so that a long write needs no list as long as itself.
@@ -140,12 +137,6 @@ void Stream::drop_complete_windows() {
   const auto first = windows_.begin() + static_cast<ptrdiff_t>(windows_before_);
   windows_.erase(first, windows_.begin() + static_cast<ptrdiff_t>(run_.first_window));
   run_.first_window = windows_before_;
-}
-
-inline RunPart& Stream::part_in(Completed& completed) {
-  std::vector<RunPart>& runs = completed.runs;
-  if (runs.empty() || runs.back().lineage != &lineage_) runs.push_back({&lineage_});
-  return runs.back();
 }
 
 void Stream::break_off(Completed& completed) {
@@ -157,15 +148,14 @@ void Stream::break_off(Completed& completed) {
     cuts = {.were_most = cuts.were_most || 2 * uint64_t{cuts.cut_windows} > cuts.windows};
 }
 
-bool Stream::add(const Steps& steps, size_t row, double priority, Completed& completed) {
+void Stream::add_step(const Steps& steps, size_t row, double usual_priority, Completed& completed) {
   if (!continues(steps, row)) {
     if (run_.open) break_off(completed);
     write_observation(steps.values, row);
     run_ = {true, 0, 0, windows_.size(), run_.cuts, false};
     completed.runs.push_back({&lineage_, 0, true, steps.lacks_final_obs});
   } else if (layout_.windows.passes_over(run_.steps)) {
-    pass_over(steps, row);
-    return false;
+    return pass_over(steps, row);
   } else if (run_.is_between_items) {
     write_observation(steps.values, row);
     run_.is_between_items = false;
@@ -185,14 +175,23 @@ bool Stream::add(const Steps& steps, size_t row, double priority, Completed& com
   if (layout_.has_mutable_obs) copy_next_obs(steps, row);
 
   const Windows& windows = layout_.windows;
-  const bool starts_item = windows.period == 1 || run_.steps % windows.period == 0;
-  if (starts_item) windows_.push_back({record, run_.steps, priority});
+  if (windows.period == 1 || run_.steps % windows.period == 0)
+    windows_.push_back({record, run_.steps, completed.take_priority(steps, row, usual_priority)});
   ++run_.steps;
   if (has_windows() && run_.steps - windows_[run_.first_window].step == windows.length)
     complete_window(completed);
-  if (ends_run(steps, row)) close(completed);
-  if (run_.first_window >= windows_before_ + windows.length + kLeastDroppedWindows) drop_complete_windows();
-  return starts_item;
+  if (steps.ends_run(row)) close(completed);
+}
+
+void Stream::add(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+  while (rows.first < rows.end) {
+    const size_t steady = count_steady(steps, rows);
+    if (steady == 0) add_step(steps, rows.first, usual_priority, completed);
+    if (steady != 0) add_steady(steps, {rows.first, rows.first + steady}, usual_priority, completed);
+    rows.first += std::max<size_t>(steady, 1);
+    if (run_.first_window >= windows_before_ + layout_.windows.length + kLeastDroppedWindows)
+      drop_complete_windows();
+  }
 }
 
 inline void Stream::complete_window(Completed& completed) {
@@ -216,15 +215,7 @@ void Stream::close(Completed& completed, Ending ending) {
 }
 
 void Stream::commit(const Lock& lock) {
-  if (!has_windows()) {
-    windows_.clear();
-    run_.first_window = 0;
-  } else if (2 * run_.first_window >= windows_.size()) {
-    windows_.erase(windows_.begin(),
-                   windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
-  }
-  const Record& oldest = has_windows() ? windows_[run_.first_window].first : log_.newest();
-  if (log_.holds_before(oldest)) log_.release_before(lock, oldest);
+  if (has_surplus()) log_.release_before(lock, oldest_needed());
 }
 
 void Stream::rollback() {

@@ -13,8 +13,16 @@ namespace replaycore {
 
 // What one write has for the table.
 struct Completed {
+  // That of a row at which a window starts.
+  double take_priority(const Steps& steps, size_t row, double usual) {
+    if (steps.priority == nullptr) return usual;
+    highest_priority = std::max(highest_priority, steps.priority[row]);
+    return steps.priority[row];
+  }
+
   std::vector<NewItem> items;
   std::vector<RunPart> runs;
+  double highest_priority = 0;  // of those that were given, and that a window took
 };
 
 class Stream {
@@ -34,13 +42,19 @@ class Stream {
   bool was_cleared(uint64_t clears) const { return clears != clears_; }
 
   void begin(const ChunkPlan& plan, uint64_t clears);
-  // These two append the items that they complete. add() returns whether an item starts at this step.
-  bool add(const Steps& steps, size_t row, double priority, Completed& completed);
+  // These two append the items that they complete.
+  void add(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
   void close(Completed& completed, Ending ending = Ending::kClosed);
+  // Whether commit() has any chunk to let go. If not, it may be left out.
+  bool has_surplus() const { return log_.holds_before(oldest_needed()); }
   void commit(const Lock& lock);
   void rollback();
   // For reserving chunks, and for giving back those that a rollback left unused.
   StepLog& log() { return log_; }
+
+  // Of many streams, one that is soon to take a step: first the object, and a little later what it points to.
+  void prefetch_state() const;
+  void prefetch_step() const;
 
   // Whether this row's `obs` is the `next_obs` of the last step.
   bool continues(const Steps& steps, size_t row);
@@ -80,35 +94,50 @@ class Stream {
     bool is_between_items = false;  // Then the last observation is not in the newest record.
   };
 
+  void add_step(const Steps& steps, size_t row, double usual_priority, Completed& completed);
+  size_t count_steady(const Steps& steps, Rows rows) const;
+  void copy_steady(const Steps& steps, Rows rows) const;
+  void add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
+  const Record& oldest_needed() const {
+    return has_windows() ? windows_[run_.first_window].first : log_.newest();
+  }
   void resume();
   bool resume_in_place(const SavedRun& run);
-  void blank_after_observation(const Record& record) const;
+  // A run's last record gets nothing more, and goes into checkpoints as it is.
+  void blank_after_observation(const Record& record) const {
+    racy_zero(record.bytes + layout_.obs_end, layout_.stride - layout_.obs_end);
+  }
   void write_observation(const Byte* const* leaves, size_t row);
   void pass_over(const Steps& steps, size_t row);
   void drop_complete_windows();
   void complete_window(Completed& completed);
-  RunPart& part_in(Completed& completed);
+  RunPart& part_in(Completed& completed) {
+    std::vector<RunPart>& runs = completed.runs;
+    if (runs.empty() || runs.back().lineage != &lineage_) runs.push_back({&lineage_});
+    return runs.back();
+  }
   void break_off(Completed& completed);
   void copy_next_obs(const Steps& steps, size_t row);
   // A stored observation that may be edited cannot tell whether the next step continues it.
   bool has_own_copy() const { return run_.is_between_items || layout_.has_mutable_obs; }
   bool has_windows() const { return run_.first_window < windows_.size(); }
 
-  Engine& engine_;
+  // What every step uses comes first, and ends within the log.
   const TransitionLayout& layout_;
-  StepLog log_;
   std::vector<Window> windows_;
   Run run_;
   Lineage lineage_;
-  const Byte* loaded_record_ = nullptr;  // the one that it resumed from in place
   uint64_t clears_ = 0;
-  std::string restored_;        // a run from a checkpoint, until it is resumed
-  std::vector<Byte> unstored_;  // the last observation, if has_own_copy()
-  // As of begin():
-  std::vector<Byte> unstored_before_;
-  Run run_before_;
+  Run run_before_;  // These three are as of begin().
   size_t windows_before_ = 0;
   StepLog::Mark mark_;
+  StepLog log_;
+
+  Engine& engine_;
+  const Byte* loaded_record_ = nullptr;  // the one that it resumed from in place
+  std::string restored_;                 // a run from a checkpoint, until it is resumed
+  std::vector<Byte> unstored_;           // the last observation, if has_own_copy()
+  std::vector<Byte> unstored_before_;    // and that as of begin()
 };
 
 }  // namespace replaycore

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/chunk_plan.h"
+#include "port/workers.h"
 
 namespace replaycore {
 namespace {
@@ -11,6 +12,9 @@ constexpr size_t kMostPartRows = 512;
 constexpr size_t kUsualLeastPartRows = 32;
 constexpr size_t kPartBytes = size_t{4} << 20;
 constexpr size_t kMostKeptItems = 4096;  // room in a thread's list, between calls
+constexpr size_t kStreamsAhead = 8;
+constexpr size_t kBytesWorthOfStream = 1024;  // What copying takes as long as a stream's own work.
+constexpr size_t kLeastWorkOfThread = size_t{512} << 10;
 
 // A part lies beside the steps that it replaces until it is in, so it is a small share of the buffer.
 size_t rows_in_a_part(const TransitionLayout& layout, uint64_t max_size, uint64_t max_bytes) {
@@ -61,15 +65,64 @@ void TransitionWriter::roll_back(std::span<NumberedStream* const> streams) {
   }
 }
 
-// Gives the i-th touched stream the rows `rows_of(i)`. If there are none, it closes the stream's run.
+// Gives each stream the rows `rows_of(stream)`. If there are none, it closes the stream's run.
+template <class RowsOf>
+[[gnu::always_inline]] inline void TransitionWriter::fill(Share& share,
+                                                          std::span<NumberedStream* const> streams,
+                                                          const Call& call, const RowsOf& rows_of) {
+  for (size_t i = 0; i < streams.size(); ++i) {
+    if (i + kStreamsAhead < streams.size()) {
+      streams[i + kStreamsAhead]->prefetch_state();
+      streams[i + kStreamsAhead / 2]->prefetch_step();
+    }
+    NumberedStream& stream = *streams[i];
+    if (i == share.begun.size()) {
+      stream.begin(call.plan, call.clears);
+      share.begun = streams.first(i + 1);
+    }
+    const Rows rows = rows_of(stream);
+    if (rows.first == rows.end) stream.close(share.completed);
+    stream.add(call.steps, rows, call.usual_priority, share.completed);
+    if (!stream.has_run() || stream.has_surplus() || stream.is_mostly_cut()) share.notable.push_back(&stream);
+  }
+}
+
+// The first share ends up with what all have made, in the order that one thread would have made it.
+template <class RowsOf>
+void TransitionWriter::fill_in_parallel(ThreadStreams& thread, size_t parts, const Call& call,
+                                        const RowsOf& rows_of) {
+  const std::span<NumberedStream* const> streams = thread.touched;
+  run_in_parallel(parts, [&](size_t part) {
+    const size_t first = part * streams.size() / parts;
+    fill(thread.shares[part], streams.subspan(first, (part + 1) * streams.size() / parts - first), call,
+         rows_of);
+  });
+  Share& whole = thread.shares[0];
+  const auto append = [](auto& to, const auto& from) { to.insert(to.end(), from.begin(), from.end()); };
+  for (const Share& share : std::span(thread.shares).subspan(1, parts - 1)) {
+    append(whole.completed.items, share.completed.items);
+    append(whole.completed.runs, share.completed.runs);
+    append(whole.notable, share.notable);
+    whole.completed.highest_priority =
+        std::max(whole.completed.highest_priority, share.completed.highest_priority);
+  }
+}
+
 template <class RowsOf>
 void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of) {
   const auto writing = lock_or_block(thread.writing);
   const std::span<NumberedStream* const> streams = thread.touched;
   const uint64_t clears = table_.state().clears.load();
-  thread.completed.items.clear();
-  thread.completed.runs.clear();
-  size_t begun = 0;
+  // At max_bytes, what is evicted would depend on which thread took which chunk.
+  size_t parts = 1;
+  if (streams.size() > 1 && !has_budget_) {
+    const size_t work = streams.size() * (layout_.step_bytes + kBytesWorthOfStream);
+    parts = std::clamp<size_t>(work / kLeastWorkOfThread, 1, std::min(thread_count(), streams.size()));
+    if (thread.shares.size() < parts) thread.shares.resize(parts);
+  }
+  const std::span<Share> shares(thread.shares.data(), parts);
+  for (Share& share : shares) share.clear();
+  Share& whole = shares[0];
   try {
     std::optional<Gate::Turn> turn;
     // One step alone is checked against max_bytes as it takes its chunk.
@@ -78,50 +131,48 @@ void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const
     size_t runs = 0;
     if (looks_ahead) {
       thread.demands.clear();
-      for (size_t i = 0; i < streams.size(); ++i) {
-        const Stream::Forecast forecast = streams[i]->forecast(steps, rows_of(i), clears);
+      for (NumberedStream* stream : streams) {
+        const Stream::Forecast forecast = stream->forecast(steps, rows_of(*stream), clears);
         items += forecast.items;
         runs += forecast.runs;
-        thread.demands.push_back({&streams[i]->log(), forecast.records});
+        thread.demands.push_back({&stream->log(), forecast.records});
       }
       // Taking memory may evict, so the limiter is asked first, and nobody else may use up its answer.
       if (is_limited_ && items != 0) turn.emplace(table_.gate(), items);
     }
     if (thread.planned_streams != registry_->stream_count()) update_plan(thread);
-    for (; begun < streams.size(); ++begun) streams[begun]->begin(thread.plan, clears);
-    if (looks_ahead) engine_.reserve(thread.demands, items, runs);
-
-    const double usual = table_.state().default_priority.load();
-    double highest = 0;
-    for (size_t i = 0; i < streams.size(); ++i) {
-      const Rows rows = rows_of(i);
-      if (rows.first == rows.end) streams[i]->close(thread.completed);
-      for (size_t row = rows.first; row < rows.end; ++row) {
-        const double priority = steps.priority != nullptr ? steps.priority[row] : usual;
-        const bool used = streams[i]->add(steps, row, priority, thread.completed);
-        if (used && steps.priority != nullptr) highest = std::max(highest, priority);
-      }
+    if (looks_ahead) {
+      for (size_t i = 0; i < streams.size(); whole.begun = streams.first(++i))
+        streams[i]->begin(thread.plan, clears);
+      engine_.reserve(thread.demands, items, runs);
+    }
+    const Call call{steps, thread.plan, clears, table_.state().default_priority.load()};
+    if (parts == 1) {
+      fill(whole, streams, call, rows_of);
+    } else {
+      fill_in_parallel(thread, parts, call, rows_of);
     }
     const Lock lock(engine_.arena());
     // These steps may continue a run that has just been dropped.
     if (table_.state().clears.load() != clears) throw Blocked::for_a_moment("clear() to finish");
-    table_.insert(lock, thread.completed.items, thread.completed.runs);
-    table_.state().raise_default_priority(lock, highest);
-    for (Stream* stream : streams) stream->commit(lock);
+    table_.insert(lock, whole.completed.items, whole.completed.runs);
+    table_.state().raise_default_priority(lock, whole.completed.highest_priority);
+    for (Stream* stream : whole.notable) stream->commit(lock);
   } catch (...) {
-    roll_back(streams.first(begun));
-    StreamRegistry::note_finished(thread);
+    for (const Share& share : shares) roll_back(share.begun);
+    StreamRegistry::note_finished(thread, streams);
     throw;
   }
   table_.state().announce();
-  StreamRegistry::note_finished(thread);
+  if (whole.notable.empty()) return;
+  StreamRegistry::note_finished(thread, whole.notable);
   if (layout_.windows.length > 1 && !warning_.was_raised() &&
-      std::ranges::any_of(streams, &Stream::is_mostly_cut))
+      std::ranges::any_of(whole.notable, &Stream::is_mostly_cut))
     warning_.raise();
 }
 
 void TransitionWriter::add_rows(ThreadStreams& thread, const Steps& steps, size_t first, size_t end) {
-  transact(thread, steps, [&](size_t /*stream*/) { return Rows{first, end}; });
+  transact(thread, steps, [&](const NumberedStream& /*stream*/) { return Rows{first, end}; });
 }
 
 // Whether memory allows it is known for sure only on trying.
@@ -136,7 +187,7 @@ bool TransitionWriter::add_whole(ThreadStreams& thread, const Steps& steps) {
   // A limiter promises all or nothing. But compressed frames show their size only after they have evicted.
   const bool allows_parts = !is_limited_ || (has_budget_ && layout_.is_compressed);
   try {
-    thread.completed.items.reserve(steps.count / layout_.windows.period + 1);
+    thread.shares[0].completed.items.reserve(steps.count / layout_.windows.period + 1);
     add_rows(thread, steps, 0, steps.count);
     return true;
   } catch (const Error& error) {
@@ -176,7 +227,7 @@ void TransitionWriter::extend(const Steps& steps, uint64_t number, size_t& done,
     return add_without_giving_up(thread, steps, done);
   if (done == 0 && (is_limited_ || may_fit_whole(steps.count))) {
     if (add_whole(thread, steps)) done = steps.count;
-    if (thread.completed.items.capacity() > kMostKeptItems) thread.completed = {};
+    if (thread.shares[0].completed.items.capacity() > kMostKeptItems) thread.shares[0] = {};
   }
   while (done < steps.count) add_part(thread, steps, done);
 }
@@ -189,13 +240,9 @@ void TransitionWriter::check_batch_rows(size_t rows) {
 
 void TransitionWriter::add_batch(const Steps& steps, const Byte* mask) {
   ThreadStreams& thread = registry_->begin_call();
-  for (size_t row = 0; row < steps.count; ++row) {
-    if (mask == nullptr || mask[row] != 0) registry_->touch(thread, row, steps, row);
-  }
-  transact(thread, steps, [&](size_t i) {
-    const size_t row = thread.touched[i]->number;
-    return Rows{row, row + 1};
-  });
+  registry_->touch_rows(thread, steps, mask);
+  transact(thread, steps,
+           [](const NumberedStream& stream) { return Rows{stream.number, stream.number + 1}; });
 }
 
 void TransitionWriter::end_episode(std::optional<uint64_t> only, StreamHandle* handle) {

@@ -38,6 +38,13 @@ class TransitionWriter {
   void restore_stream(const SavedStream& saved) { registry_->restore(saved); }
 
  private:
+  struct Call {
+    const Steps& steps;
+    const ChunkPlan& plan;
+    uint64_t clears;
+    double usual_priority;
+  };
+
   void update_plan(ThreadStreams& thread) const;
   void roll_back(std::span<NumberedStream* const> streams);
   bool may_fit_whole(size_t rows) const;
@@ -45,6 +52,10 @@ class TransitionWriter {
   void add_without_giving_up(ThreadStreams& thread, const Steps& steps, size_t& done);
   void add_part(ThreadStreams& thread, const Steps& steps, size_t& done);
   void add_rows(ThreadStreams& thread, const Steps& steps, size_t first, size_t end);
+  template <class RowsOf>
+  void fill(Share& share, std::span<NumberedStream* const> streams, const Call& call, const RowsOf& rows_of);
+  template <class RowsOf>
+  void fill_in_parallel(ThreadStreams& thread, size_t parts, const Call& call, const RowsOf& rows_of);
   template <class RowsOf>
   void transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of);
 

@@ -265,10 +265,12 @@ size_t ViewSink::stage(const Slots& /*slots*/, std::span<Candidate> candidates) 
   gather_.expect(candidates.size());
   const bool reads_ahead =
       !candidates.empty() && row_taps_ != 0 && ReadAhead::is_needed(store_, candidates[0].summary.address());
-  return check_guards(reads_ahead ? copy_after_planning(candidates) : copy_while_planning(candidates));
+  return check_guards(reads_ahead || gather_.is_large(candidates.size())
+                          ? copy_after_planning(candidates, reads_ahead)
+                          : copy_while_planning(candidates));
 }
 
-size_t ViewSink::copy_after_planning(std::span<const Candidate> candidates) {
+size_t ViewSink::copy_after_planning(std::span<const Candidate> candidates, bool reads_ahead) {
   const size_t group = std::clamp<size_t>(Gather::kMostPlannedTaps / row_taps_, 1, candidates.size());
   std::vector<RecordRef> taps(group * row_taps_);
   ReadAhead pages;
@@ -280,10 +282,10 @@ size_t ViewSink::copy_after_planning(std::span<const Candidate> candidates) {
       if (!plan(candidates, &taps[(planning_ - first) * row_taps_])) end = planning_;
     }
     const size_t planned = std::min(end, first + group) - first;
-    gather_.read_ahead(std::span(taps).first(planned * row_taps_), row_taps_, pages);
-    for (; copied < first + planned; ++copied) {
-      if (!gather_.copy(position(rows + copied), &taps[(copied - first) * row_taps_])) return copied;
-    }
+    const std::span<const RecordRef> known(taps.data(), planned * row_taps_);
+    if (reads_ahead) gather_.read_ahead(known, row_taps_, pages);
+    copied += gather_.copy_rows(known, row_taps_, [&](size_t i) { return position(rows + first + i); });
+    if (copied < first + planned) break;
   }
   return copied;
 }

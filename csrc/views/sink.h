@@ -61,7 +61,7 @@ class ViewSink final : public RowSink {
   }
   bool plan(std::span<const Candidate> candidates, RecordRef* taps);
   size_t copy_while_planning(std::span<const Candidate> candidates);
-  size_t copy_after_planning(std::span<const Candidate> candidates);
+  size_t copy_after_planning(std::span<const Candidate> candidates, bool reads_ahead);
   size_t check_guards(size_t staged);
 
   const ChunkStore& store_;

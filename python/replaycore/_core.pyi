@@ -24,6 +24,7 @@ FIELD_STACKED_LAST: int
 FIELD_QUANTIZED: int
 FIELD_MUTABLE: int
 MOST_PENDING_ITEMS: int
+MOST_THREADS: int
 FARTHEST_OFFSET: int
 MOST_POSITIONS: int
 ELSEWHERE: int
@@ -35,6 +36,7 @@ def set_sample_types(sample: type[ReplaySample], info: type[SampleInfo], /) -> N
 def importance_weights(
     probability: Any, table_size: Any, beta: float, normalize: bool, min_probability: float | None, /
 ) -> npt.NDArray[np.float32]: ...
+def allow_threads(count: int, /) -> None: ...
 def check_batch_size(operation: str, batch_size: Any, /) -> int: ...
 def load_streams(
     buffer: Buffer,
