@@ -16,7 +16,7 @@ struct Handle final : UsedAlone, StreamHandle {
 
 // A stream's number, and for a handle the use of it.
 struct ChosenStream {
-  void choose(const char* operation, py::handle stream);
+  [[gnu::noinline]] void choose(const char* operation, py::handle stream);
 
   uint64_t number = 0;
   Handle* handle = nullptr;
@@ -100,7 +100,7 @@ void Buffer::write(Mode mode, PyObject* const* arguments, bool dry_run) {
     stream.number = kEpisodesStream;
     steps.is_episode = true;
     steps.lacks_final_obs = arguments[kStepArguments] == Py_False;
-  } else if (mode != Mode::kAddBatch) {
+  } else if (mode != Mode::kAddBatch && arguments[kStepArguments] != first_stream_.ptr()) {
     stream.choose(operation, arguments[kStepArguments]);
   }
   const Byte* mask =

@@ -37,6 +37,7 @@ class Buffer {
   StepFormat format_;
   TransitionWriter writer_;
   RewardWatch rewards_;
+  const py::int_ first_stream_{0};  // the very object that is add()'s default
 };
 
 }  // namespace replaycore

@@ -18,17 +18,21 @@ class Inputs {
   Inputs& operator=(const Inputs&) = delete;
 
   void hold(PyObject* object) {
-    if (held_count_ == std::size(held_))
-      return more_held_.push_front(py::reinterpret_borrow<py::object>(object));
+    if (held_count_ == std::size(held_)) return hold_more(object);
     held_[held_count_++] = Py_NewRef(object);
   }
   Byte* scratch(size_t bytes) {
     bytes = round_up<size_t>(bytes, 16);
-    if (bytes > sizeof scratch_ - used_) return more_scratch_.emplace_front(bytes).data();
+    if (bytes > sizeof scratch_ - used_) return scratch_apart(bytes);
     return scratch_ + std::exchange(used_, used_ + bytes);
   }
 
  private:
+  [[gnu::noinline]] void hold_more(PyObject* object) {
+    more_held_.push_front(py::reinterpret_borrow<py::object>(object));
+  }
+  [[gnu::noinline]] Byte* scratch_apart(size_t bytes) { return more_scratch_.emplace_front(bytes).data(); }
+
   PyObject* held_[16];
   size_t held_count_ = 0;
   alignas(16) Byte scratch_[1024];

@@ -50,6 +50,8 @@ LeafFormat::LeafFormat(py::handle description)
   type_ = PyArray_ISNBO(descr()->byteorder) ? descr()->type_num : NPY_NOTYPE;
   std::tie(field_.frames, field_.options, field_.low, field_.high) =
       description.attr("coding").cast<std::tuple<uint32_t, uint32_t, double, double>>();
+  is_flag_ = type_ == NPY_BOOL && shape_.empty();
+  stored_as_ = field_.has(Field::kQuantized) ? nullptr : descr();
   auto bytes = static_cast<double>(field_.has(Field::kQuantized) ? 1 : PyDataType_ELSIZE(descr()));
   for (const npy_intp length : shape_) bytes *= static_cast<double>(length);
   field_.bytes = bytes >= 0 && bytes <= kLargestStep ? static_cast<uint32_t>(bytes) : UINT32_MAX;
@@ -59,14 +61,8 @@ LeafFormat::LeafFormat(py::handle description)
   }
 }
 
-bool LeafFormat::has_shape(PyArrayObject* array, std::span<const npy_intp> outer) const {
-  if (static_cast<size_t>(PyArray_NDIM(array)) != outer.size() + shape_.size()) return false;
-  const npy_intp* length = PyArray_DIMS(array);
-  const auto is_next = [&](npy_intp expected) { return *length++ == expected; };
-  return std::ranges::all_of(outer, is_next) && std::ranges::all_of(shape_, is_next);
-}
-
-const Byte* LeafFormat::take(const char* operation, PyObject* value, npy_intp rows, Inputs& inputs) const {
+[[gnu::flatten]] const Byte* LeafFormat::take_otherwise(const char* operation, PyObject* value, npy_intp rows,
+                                                        Inputs& inputs) const {
   const Byte* taken = nullptr;
   if (PyArray_CheckExact(value)) {
     taken = take_array(operation, value, rows, inputs);
@@ -87,11 +83,10 @@ const Byte* LeafFormat::take_converted(const char* operation, PyObject* value, n
   return taken;
 }
 
-inline const Byte* LeafFormat::take_array(const char* operation, PyObject* value, npy_intp rows,
-                                          Inputs& inputs) const {
+const Byte* LeafFormat::take_array(const char* operation, PyObject* value, npy_intp rows,
+                                   Inputs& inputs) const {
   PyArrayObject* array = as_array(value);
-  if (!PyArray_IS_C_CONTIGUOUS(array) || !has_shape(array, {&rows, rows == kOneValue ? 0U : 1U}))
-    return nullptr;
+  if (!is_whole(array, rows)) return nullptr;
   if (!field_.has(Field::kQuantized) &&
       (PyArray_DESCR(array) == descr() || PyArray_EquivTypes(PyArray_DESCR(array), descr()) != 0)) {
     inputs.hold(value);
@@ -122,7 +117,6 @@ const Byte* LeafFormat::take_cast(const char* operation, PyObject* value, Inputs
 }
 
 const Byte* LeafFormat::take_scalar(PyObject* value, Inputs& inputs) const {
-  if (PyBool_Check(value)) return type_ == NPY_BOOL ? keep<Byte>(value == Py_True ? 1 : 0, inputs) : nullptr;
   if (PyFloat_Check(value)) {
     const double number = PyFloat_AS_DOUBLE(value);
     if (type_ == NPY_DOUBLE) return keep(number, inputs);

@@ -15,7 +15,16 @@ class LeafFormat {
   explicit LeafFormat(py::handle description);
 
   // The value in stored form. It has `rows` rows, unless that is kOneValue.
-  const Byte* take(const char* operation, PyObject* value, npy_intp rows, Inputs& inputs) const;
+  [[gnu::always_inline]] const Byte* take(const char* operation, PyObject* value, npy_intp rows,
+                                          Inputs& inputs) const {
+    static constexpr Byte kFlags[] = {0, 1};
+    if (is_flag_ && rows == kOneValue && PyBool_Check(value)) return kFlags + (value == Py_True ? 1 : 0);
+    if (!PyArray_CheckExact(value) || PyArray_DESCR(as_array(value)) != stored_as_ ||
+        !is_whole(as_array(value), rows))
+      return take_otherwise(operation, value, rows, inputs);
+    inputs.hold(value);
+    return data_of(value);
+  }
 
   // Arrays of this leaf as a sample has it, with `outer` dimensions in front.
   py::object new_array(std::span<const npy_intp> outer) const;
@@ -28,9 +37,21 @@ class LeafFormat {
   const py::object& description() const { return description_; }
 
  private:
-  bool has_shape(PyArrayObject* array, std::span<const npy_intp> outer) const;
-  const Byte* take_array(const char* operation, PyObject* value, npy_intp rows, Inputs& inputs) const;
-  // These two are apart, so that the usual path stays short enough to be inlined.
+  [[gnu::always_inline]] bool has_shape(PyArrayObject* array, std::span<const npy_intp> outer) const {
+    if (static_cast<size_t>(PyArray_NDIM(array)) != outer.size() + shape_.size()) return false;
+    const npy_intp* length = PyArray_DIMS(array);
+    const auto is_next = [&](npy_intp expected) { return *length++ == expected; };
+    return std::ranges::all_of(outer, is_next) && std::ranges::all_of(shape_, is_next);
+  }
+  [[gnu::always_inline]] bool is_whole(PyArrayObject* array, npy_intp rows) const {
+    return PyArray_IS_C_CONTIGUOUS(array) &&
+           (rows == kOneValue ? has_shape(array, {}) : has_shape(array, {&rows, 1}));
+  }
+  [[gnu::noinline]] const Byte* take_otherwise(const char* operation, PyObject* value, npy_intp rows,
+                                               Inputs& inputs) const;
+  [[gnu::noinline]] const Byte* take_array(const char* operation, PyObject* value, npy_intp rows,
+                                           Inputs& inputs) const;
+  // These two are apart, so that scalars take a short path.
   [[gnu::noinline]] const Byte* take_cast(const char* operation, PyObject* value, Inputs& inputs) const;
   [[gnu::noinline]] const Byte* take_converted(const char* operation, PyObject* value, npy_intp rows,
                                                Inputs& inputs) const;
@@ -44,6 +65,8 @@ class LeafFormat {
   std::vector<npy_intp> shape_;
   Field field_;
   bool casts_;
+  bool is_flag_;
+  const PyArray_Descr* stored_as_;  // the dtype, unless it is quantised
   int type_;  // numpy's number for the dtype, or NPY_NOTYPE if its byte order is not the machine's
 };
 

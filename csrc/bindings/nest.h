@@ -37,6 +37,11 @@ class Nest {
     return found == size;
   }
 
+  bool is_leaf() const { return kind_ == Kind::kLeaf; }
+  bool is_none() const { return kind_ == Kind::kNone; }
+  // For a leaf.
+  size_t number() const { return number_; }
+
   py::object build(const py::object* leaves) const;
 
  private:

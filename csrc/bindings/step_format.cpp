@@ -48,14 +48,23 @@ void StepFormat::read_nest(const char* operation, StepArgument which, const Nest
   }
 }
 
-Steps StepFormat::read(const char* operation, PyObject* const* arguments, npy_intp rows, const Byte** values,
-                       Inputs& inputs) const {
-  read_nest(operation, kObs, obs_, arguments[kObs], rows, values, inputs);
-  read_nest(operation, kAction, action_, arguments[kAction], rows, values, inputs);
-  read_nest(operation, kNextObs, next_obs_, arguments[kNextObs], rows, values, inputs);
-  read_nest(operation, kExtras, extras_, arguments[kExtras], rows, values, inputs);
+[[gnu::flatten]] Steps StepFormat::read(const char* operation, PyObject* const* arguments, npy_intp rows,
+                                        const Byte** values, Inputs& inputs) const {
+  const LeafFormat* const leaves = output_->leaves().data();
+  const auto read = [&](StepArgument which, const Nest& nest) {
+    if (nest.is_leaf()) {
+      values[nest.number()] = leaves[nest.number()].take(operation, arguments[which], rows, inputs);
+    } else if (!nest.is_none() || arguments[which] != Py_None) {
+      read_nest(operation, which, nest, arguments[which], rows, values, inputs);
+    }
+  };
+  read(kObs, obs_);
+  read(kAction, action_);
+  read(kNextObs, next_obs_);
+  read(kExtras, extras_);
+  const LeafFormat* const outcomes = leaves + layout_.column(TransitionLayout::kReward);
   const auto take = [&](TransitionLayout::Column column, StepArgument argument) {
-    return output_->leaves()[layout_.column(column)].take(operation, arguments[argument], rows, inputs);
+    return outcomes[column].take(operation, arguments[argument], rows, inputs);
   };
   Steps steps{rows == LeafFormat::kOneValue ? 1 : static_cast<size_t>(rows), values,
               take(TransitionLayout::kReward, kReward), take(TransitionLayout::kTerminated, kTerminated),

@@ -36,8 +36,8 @@ class StepFormat {
   const Byte* read_mask(PyObject* mask, npy_intp rows, Inputs& inputs) const;
 
  private:
-  void read_nest(const char* operation, StepArgument which, const Nest& nest, PyObject* value, npy_intp rows,
-                 const Byte** values, Inputs& inputs) const;
+  [[gnu::noinline]] void read_nest(const char* operation, StepArgument which, const Nest& nest,
+                                   PyObject* value, npy_intp rows, const Byte** values, Inputs& inputs) const;
 
   py::object schema_;
   std::shared_ptr<OutputFormat> output_;  // Its leaves serve for input too.

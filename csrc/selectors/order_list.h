@@ -47,7 +47,13 @@ class OrderList final : public Selector {
     ends_->before.store(kept);
   }
 
+  // Of two or more.
   SlotId oldest() const { return ends_->after.load() - 1; }
+  void erase_oldest(SlotId slot) {
+    const Node after = links_[slot].after.load();
+    ends_->after.store(after);
+    links_[after - 1].before.store(kEnds);
+  }
   // Oldest first.
   template <class Visit>
   void for_each(const Visit& visit) const {

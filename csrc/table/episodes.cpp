@@ -141,6 +141,15 @@ void Episodes::create(const Lock& /*lock*/, Lineage& lineage, ChunkRange range) 
   entries_in_use_.insert(number);
 }
 
+// The first item links its episode to the one before, and later ones leave a signpost.
+void Episodes::post(uint32_t entry, uint64_t position, SlotId slot) {
+  if (position > 0) {
+    signpost(entry, static_cast<int64_t>(position)).store(slot);
+  } else if (const uint32_t previous = entries_[entry].previous.load(); previous != 0) {
+    entries_[previous - 1].next.store(entry + 1);
+  }
+}
+
 void Episodes::add(const Lock& /*lock*/, Lineage& lineage, SlotId slot, uint32_t steps) {
   const uint32_t number = lineage.current.entry;
   const uint64_t position = lineage.items++;
@@ -148,13 +157,7 @@ void Episodes::add(const Lock& /*lock*/, Lineage& lineage, SlotId slot, uint32_t
   entry.last_slot.store(slot);
   entry.end.store(static_cast<uint32_t>(position + steps));
   entry.last.store(static_cast<uint32_t>(position));
-  if (position % kSignpostSpacing == 0) {
-    if (position > 0) {
-      signpost(number, static_cast<int64_t>(position)).store(slot);
-    } else if (const uint32_t previous = entry.previous.load(); previous != 0) {
-      entries_[previous - 1].next.store(number + 1);
-    }
-  }
+  if (position % kSignpostSpacing == 0) post(number, position, slot);
   const uint32_t generation = slots_.generation(slot);
   entered_[slot / kSlotGroup].store(generation);
   header_->newest.store(generation);

@@ -193,6 +193,7 @@ class Episodes {
   }
   std::optional<Episode> follow(const Episode& episode, const Cell<uint32_t>& link) const;
   Cell<SlotId>& signpost(uint32_t entry, int64_t position) const;
+  [[gnu::noinline]] void post(uint32_t entry, uint64_t position, SlotId slot);
   size_t roomy(size_t entries) const;
   bool commit_entries(const Lock& lock, size_t entries);
   [[gnu::noinline]] void create(const Lock& lock, Lineage& lineage, ChunkRange range);

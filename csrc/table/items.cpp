@@ -135,12 +135,10 @@ void Items::insert(const Lock& lock, std::span<const NewItem> items, std::span<c
     } while (live_.size() > 0 && live_.size() + items.size() > state_.committed.load() &&
              store_.heap().spare_bytes() == spare);
   }
-  for (const RunPart& run : runs) {
-    if (run.ending == Ending::kBroken) state_.unflagged_breaks.add(1);
-  }
   if (episodes_) {
     insert_steps(lock, items, runs);
   } else {
+    for (const RunPart& run : runs) state_.unflagged_breaks.add(run.ending == Ending::kBroken ? 1 : 0);
     for (const NewItem& item : items) insert_one(lock, item);
   }
   settle();

@@ -32,7 +32,7 @@ struct Lineage {
 
 // Some consecutive items of one write, all of one run. There may be none.
 struct RunPart {
-  Lineage* lineage;
+  Lineage* lineage = nullptr;
   size_t items = 0;
   bool begins = false;
   bool lacks_final_obs = false;  // if it begins

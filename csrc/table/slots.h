@@ -90,6 +90,10 @@ class Slots {
 
   void prefetch_slot(SlotId slot) const { prefetch(slots_ + slot); }
   void prefetch_range(SlotId slot) const { prefetch(ranges_ + slot); }
+  void prefetch_for_publishing(SlotId slot) const {
+    prefetch_near(slots_ + slot);
+    prefetch_near(ranges_ + slot);
+  }
   bool is_live(SlotId slot) const { return is_live_state(slots_[slot].state.load()); }
   uint32_t generation(SlotId slot) const { return static_cast<uint32_t>(slots_[slot].state.load() >> 32); }
   uint32_t newest_generation() const { return generations_.load() + 1; }

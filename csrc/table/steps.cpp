@@ -7,6 +7,7 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kRunsAhead = 8;
+constexpr SlotId kSlotsAhead = 24;
 
 // Gathers the pins or unpins of consecutive items that read the same chunks.
 template <void (ChunkStore::*kApply)(const Lock&, ChunkRange, uint32_t)>
@@ -37,7 +38,6 @@ class Tally {
 // With a stream to each item, every one has an episode and a chunk of its own, and so has its victim.
 inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const NewItem> items,
                                 SlotId slot) const {
-  if (later.size() <= 2 * kRunsAhead) return;
   prefetch_near(later[2 * kRunsAhead].lineage);
   prefetch_near(&later[2 * kRunsAhead].lineage->current);
   episodes_->prefetch_entry(later[kRunsAhead].lineage->current.entry);
@@ -59,9 +59,10 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
   // Once it is full, each item takes the last victim's slot, which stays in the live set until the end.
   bool is_reusing = false;
   for (; !runs.empty(); runs = runs.subspan(1)) {
-    prefetch_run(runs, items, slot);
+    if (runs.size() > 2 * kRunsAhead) prefetch_run(runs, items, slot);
     const RunPart& run = runs.front();
     Lineage& lineage = *run.lineage;
+    if (run.ending == Ending::kBroken) state_.unflagged_breaks.add(1);
     if (run.begins) episodes.begin(lock, lineage, run.lacks_final_obs);
     for (const NewItem& item : items.first(run.items)) {
       episodes.enter(lock, lineage, slot, item.place.range);
@@ -82,10 +83,11 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
         continue;
       }
       slot = order_->oldest();
+      slots_.prefetch_for_publishing(slot + kSlotsAhead);
       if (slots_.kill(lock, slot) > 0) state_.departed_sampled.add(1);
       episodes.remove(lock, slot);
       if (sample_tree_ != nullptr) sample_tree_->erase(slot);
-      order_->erase(slot);
+      order_->erase_oldest(slot);
       keys_.erase(slots_.key(slot), slot);
       if (evicts_own) pins.apply();
       unpins.count(slots_.range(slot));

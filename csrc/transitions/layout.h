@@ -73,6 +73,8 @@ struct TransitionLayout {
   size_t column(Column which) const { return fields.size() + obs_count + which; }
   size_t column_count() const { return column(windows.sequences ? kIsFirst : kDiscount) + 1; }
 
+  // See steady_steps.cpp.
+  bool has_steady_steps() const { return !has_frames && !has_mutable_obs && windows.period == 1; }
   bool has_vector_reward() const { return reward.bytes > sizeof(float); }
   // Whether the Outcome's reward is all of it, and safe to read from there.
   bool has_plain_reward() const { return !has_vector_reward() && reward.is_plain(); }

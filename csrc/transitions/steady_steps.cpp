@@ -36,23 +36,18 @@ void Stream::prefetch_step() const {
   prefetch(windows_.data() + windows_.size());
 }
 
-// How many of these rows are steady, from the first on.
-size_t Stream::count_steady(const Steps& steps, Rows rows) const {
-  if (!run_.open || layout_.has_frames || layout_.has_mutable_obs || layout_.windows.period != 1 ||
-      (steps.is_episode && rows.first == 0))
-    return 0;
-  size_t most = rows.end - rows.first;
-  if (most > 1) most = std::min<size_t>(most, kMostSteadyBytes / layout_.stride + 1);
-  most = log_.adjacent_room(most);
+inline size_t Stream::count_steady(const Steps& steps, size_t first, size_t most) const {
+  if (!run_.open || (steps.is_episode && first == 0)) return 0;
+  const size_t room = log_.adjacent_room(most);
   size_t count = 0;
-  while (count < most && !steps.ends_run(rows.first + count)) ++count;
+  while (count < most && count < room && !steps.ends_run(first + count)) ++count;
   for (size_t i = 0; i < layout_.obs_count && count > 0; ++i) {
     const size_t bytes = layout_.fields[i].bytes;
     if (bytes == 0) continue;
-    const Byte* obs = steps.values[i] + rows.first * bytes;
+    const Byte* obs = steps.values[i] + first * bytes;
     if (std::memcmp(log_.newest().bytes + layout_.fields[i].offset, obs, bytes) != 0) return 0;
-    const Byte* next_obs = steps.values[layout_.fields.size() + i] + rows.first * bytes;
-    if (count == 1 || next_obs == obs + bytes || std::memcmp(next_obs, obs + bytes, (count - 1) * bytes) == 0)
+    const Byte* next_obs = steps.values[layout_.fields.size() + i] + first * bytes;
+    if (most == 1 || next_obs == obs + bytes || std::memcmp(next_obs, obs + bytes, (count - 1) * bytes) == 0)
       continue;
     const Byte* differs = std::mismatch(next_obs, next_obs + (count - 1) * bytes, obs + bytes).first;
     count = static_cast<size_t>(differs - next_obs) / bytes + 1;
@@ -60,51 +55,67 @@ size_t Stream::count_steady(const Steps& steps, Rows rows) const {
   return count;
 }
 
-inline void Stream::copy_steady(const Steps& steps, Rows rows) const {
-  const size_t count = rows.end - rows.first;
+inline void Stream::copy_steady(const Steps& steps, size_t first, size_t count) const {
   const size_t stride = layout_.stride;
-  const size_t field_count = layout_.fields.size();
-  Byte* const first = log_.newest().bytes;
-  for (size_t i = 0; i < field_count; ++i) {
-    const Field& field = layout_.fields[i];
-    const bool is_obs = i < layout_.obs_count;
-    copy_column(first + (is_obs ? stride : 0) + field.offset, stride,
-                steps.values[is_obs ? field_count + i : i] + rows.first * field.bytes, field.bytes, count);
-  }
-  const Field& reward = layout_.reward;
-  copy_column(first + reward.offset, stride, steps.reward + rows.first * reward.bytes, reward.bytes, count);
-  Byte* flags = first + layout_.flag_offset(TransitionLayout::kTerminated);
+  const size_t obs_count = layout_.obs_count;
+  const std::span<const Field> fields = layout_.fields;
+  const Byte* const* const values = steps.values;
+  Byte* const record = log_.newest().bytes;
+  const auto copy = [&](Byte* to, const Field& field, const Byte* column) {
+    copy_column(to + field.offset, stride, column + first * field.bytes, field.bytes, count);
+  };
+  for (size_t i = 0; i < obs_count; ++i) copy(record + stride, fields[i], values[fields.size() + i]);
+  for (size_t i = obs_count; i < fields.size(); ++i) copy(record, fields[i], values[i]);
+  copy(record, layout_.reward, steps.reward);
+  // The first record's flags are zeros already.
+  Byte* flags = record + layout_.flag_offset(TransitionLayout::kTerminated);
   for (size_t left = count; left > 1; --left) racy_zero(flags += stride, sizeof(Outcome) - sizeof(float));
+  blank_after_observation({record + count * stride});
 }
 
-void Stream::add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
-  const size_t count = rows.end - rows.first;
-  Record record = log_.newest();  // Its flags are zeros already.
-  vectorized([&] { copy_steady(steps, rows); });
-  blank_after_observation({record.bytes + count * layout_.stride});
+inline size_t Stream::take_steady(const Steps& steps, size_t first, size_t most, double usual_priority,
+                                  Completed& completed) {
+  const size_t found = count_steady(steps, first, most);
+  if (found == 0) return 0;
+  const size_t count = most == 1 ? 1 : found;
+  Record record = log_.newest();
+  copy_steady(steps, first, count);
   log_.add_adjacent(count);
 
   const uint32_t length = layout_.windows.length;
   const size_t waiting = windows_.size() - run_.first_window;
   const size_t complete = waiting + count - std::min<size_t>(waiting + count, length - 1);
-  const auto emit = [&, last = record.chunk](const Record& first, double priority) {
-    completed.items.push_back({{{first.chunk, first.index, last}, ItemKind::kWindow, length}, priority, 0});
+  const auto emit = [&, last = record.chunk](const Record& start, double priority) {
+    completed.items.emplace_back() = {
+        {{start.chunk, start.index, last}, ItemKind::kWindow, length}, priority, 0};
   };
   for (size_t left = std::min(waiting, complete); left > 0; --left, ++run_.first_window)
     emit(windows_[run_.first_window].first, windows_[run_.first_window].priority);
-  for (size_t i = 0; i < count; ++i, record.bytes += layout_.stride, ++record.index) {
-    const double priority = completed.take_priority(steps, rows.first + i, usual_priority);
+  for (size_t i = 0, stride = layout_.stride; i < count; ++i, record.bytes += stride, ++record.index) {
+    const double priority = completed.take_priority(steps, first + i, usual_priority);
     if (waiting + i < complete) {
       emit(record, priority);
     } else {
-      windows_.push_back({record, run_.steps + i, priority});
+      windows_.emplace_back() = {record, run_.steps + i, priority};
     }
   }
   run_.steps += count;
-  if (complete == 0) return;
+  if (complete == 0) return count;
   part_in(completed).items += complete;
   run_.cuts.windows += complete;
   run_.covered = run_.steps;
+  return count;
+}
+
+size_t Stream::add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+  const size_t most = std::min<size_t>(rows.end - rows.first, kMostSteadyBytes / layout_.stride + 1);
+  return vectorized([&] { return take_steady(steps, rows.first, most, usual_priority, completed); });
+}
+
+// Compiled apart, where the loops over rows fall away.
+[[gnu::flatten]] bool Stream::add_if_steady(const Steps& steps, size_t row, double usual_priority,
+                                            Completed& completed) {
+  return take_steady(steps, row, 1, usual_priority, completed) != 0;
 }
 
 }  // namespace replaycore

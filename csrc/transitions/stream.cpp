@@ -67,33 +67,23 @@ Stream::Forecast Stream::forecast(const Steps& steps, Rows rows, uint64_t clears
   return total;
 }
 
-void Stream::begin(const ChunkPlan& plan, uint64_t clears) {
+void Stream::begin_in_full(uint64_t clears) {
   if (std::exchange(clears_, clears) != clears) {
     run_.open = false;
     run_.first_window = windows_.size();
     restored_.clear();
     lineage_ = {};
   }
-  if (!has_windows()) {
-    windows_.clear();
-    run_.first_window = 0;
-  } else if (2 * run_.first_window >= windows_.size()) {
-    windows_.erase(windows_.begin(),
-                   windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
-  }
-  log_.set_plan(plan);
-  run_before_ = run_;
+  remember();
   if (has_own_copy()) unstored_before_ = unstored_;
-  windows_before_ = windows_.size();
-  mark_ = log_.mark();
-  if (run_.open || restored_.empty()) return;
+  if (restored_.empty()) return;
   try {
     resume();
   } catch (...) {
     rollback();
     throw;
   }
-  begin(plan, clears);
+  begin_in_full(clears);
 }
 
 bool Stream::continues(const Steps& steps, size_t row) {
@@ -183,11 +173,10 @@ void Stream::add_step(const Steps& steps, size_t row, double usual_priority, Com
   if (steps.ends_run(row)) close(completed);
 }
 
-void Stream::add(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+void Stream::add_several(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
   while (rows.first < rows.end) {
-    const size_t steady = count_steady(steps, rows);
+    const size_t steady = layout_.has_steady_steps() ? add_steady(steps, rows, usual_priority, completed) : 0;
     if (steady == 0) add_step(steps, rows.first, usual_priority, completed);
-    if (steady != 0) add_steady(steps, {rows.first, rows.first + steady}, usual_priority, completed);
     rows.first += std::max<size_t>(steady, 1);
     if (run_.first_window >= windows_before_ + layout_.windows.length + kLeastDroppedWindows)
       drop_complete_windows();

@@ -41,9 +41,17 @@ class Stream {
   uint64_t clears() const { return clears_; }
   bool was_cleared(uint64_t clears) const { return clears != clears_; }
 
-  void begin(const ChunkPlan& plan, uint64_t clears);
+  void begin(const ChunkPlan& plan, uint64_t clears) {
+    log_.set_plan(plan);
+    if (clears != clears_ || !run_.open || has_own_copy()) return begin_in_full(clears);
+    remember();
+  }
   // These two append the items that they complete.
-  void add(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
+  void add(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+    if (rows.end - rows.first != 1) return add_several(steps, rows, usual_priority, completed);
+    if (!layout_.has_steady_steps() || !add_if_steady(steps, rows.first, usual_priority, completed))
+      add_step(steps, rows.first, usual_priority, completed);
+  }
   void close(Completed& completed, Ending ending = Ending::kClosed);
   // Whether commit() has any chunk to let go. If not, it may be left out.
   bool has_surplus() const { return log_.holds_before(oldest_needed()); }
@@ -94,12 +102,30 @@ class Stream {
     bool is_between_items = false;  // Then the last observation is not in the newest record.
   };
 
+  void add_several(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
   void add_step(const Steps& steps, size_t row, double usual_priority, Completed& completed);
-  size_t count_steady(const Steps& steps, Rows rows) const;
-  void copy_steady(const Steps& steps, Rows rows) const;
-  void add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
+  // Returns how many of the rows it took, from the first on.
+  size_t add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
+  bool add_if_steady(const Steps& steps, size_t row, double usual_priority, Completed& completed);
+  size_t count_steady(const Steps& steps, size_t first, size_t most) const;
+  void copy_steady(const Steps& steps, size_t first, size_t count) const;
+  size_t take_steady(const Steps& steps, size_t first, size_t most, double usual_priority,
+                     Completed& completed);
   const Record& oldest_needed() const {
     return has_windows() ? windows_[run_.first_window].first : log_.newest();
+  }
+  void begin_in_full(uint64_t clears);
+  void remember() {
+    if (run_.first_window == windows_.size()) {
+      windows_.clear();
+      run_.first_window = 0;
+    } else if (2 * run_.first_window >= windows_.size()) {
+      windows_.erase(windows_.begin(),
+                     windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
+    }
+    run_before_ = run_;
+    windows_before_ = windows_.size();
+    mark_ = log_.mark();
   }
   void resume();
   bool resume_in_place(const SavedRun& run);
@@ -113,7 +139,7 @@ class Stream {
   void complete_window(Completed& completed);
   RunPart& part_in(Completed& completed) {
     std::vector<RunPart>& runs = completed.runs;
-    if (runs.empty() || runs.back().lineage != &lineage_) runs.push_back({&lineage_});
+    if (runs.empty() || runs.back().lineage != &lineage_) runs.emplace_back().lineage = &lineage_;
     return runs.back();
   }
   void break_off(Completed& completed);

@@ -115,7 +115,7 @@ void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const
   const uint64_t clears = table_.state().clears.load();
   // At max_bytes, what is evicted would depend on which thread took which chunk.
   size_t parts = 1;
-  if (streams.size() > 1 && !has_budget_) {
+  if (thread_count() > 1 && streams.size() > 1 && !has_budget_) {
     const size_t work = streams.size() * (layout_.step_bytes + kBytesWorthOfStream);
     parts = std::clamp<size_t>(work / kLeastWorkOfThread, 1, std::min(thread_count(), streams.size()));
     if (thread.shares.size() < parts) thread.shares.resize(parts);

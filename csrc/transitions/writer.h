@@ -55,7 +55,8 @@ class TransitionWriter {
   template <class RowsOf>
   void fill(Share& share, std::span<NumberedStream* const> streams, const Call& call, const RowsOf& rows_of);
   template <class RowsOf>
-  void fill_in_parallel(ThreadStreams& thread, size_t parts, const Call& call, const RowsOf& rows_of);
+  [[gnu::noinline]] void fill_in_parallel(ThreadStreams& thread, size_t parts, const Call& call,
+                                          const RowsOf& rows_of);
   template <class RowsOf>
   void transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of);
 
