@@ -63,7 +63,14 @@ def _runs():
     pool = rng.random((7, RUN + 1, 39 + 4 + 1), np.float32)
     for values in itertools.cycle(pool):
         obs = values[:, :39].copy()
-        yield obs[:-1], values[1:, 39:-1].copy(), values[1:, -1].copy(), obs[1:].copy(), ends, np.zeros(RUN, bool)
+        yield (
+            obs[:-1],
+            values[1:, 39:-1].copy(),
+            values[1:, -1].copy(),
+            obs[1:].copy(),
+            ends,
+            np.zeros(RUN, bool),
+        )
 
 
 def _extend(context, library):

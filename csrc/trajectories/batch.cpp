@@ -9,12 +9,16 @@ namespace {
 
 constexpr size_t kLargestColumnBytes = size_t{1} << 46;
 constexpr size_t kFetchedBytes = 8 * kCacheLine;
-constexpr size_t kItemsAhead = 12;
 
-void copy_regular(const RecipeColumn wanted, const Byte* first_record, size_t stride, Byte* out) {
-  const Byte* from = first_record + wanted.start * stride + wanted.field.offset;
-  for (size_t i = 0; i < wanted.count; ++i)
-    copy_value(out + i * wanted.field.bytes, from + i * wanted.step * stride, wanted.field.bytes);
+// Empty if it makes no sense.
+std::span<const Byte> recipe_of(const Candidate& candidate, Body body) {
+  const size_t distance = candidate.summary.recipe_distance();
+  if (candidate.summary.kind() != ItemKind::kTrajectory || distance < sizeof(RecipeHeader) ||
+      distance > body.bytes)
+    return {};
+  const size_t bytes = racy_load<RecipeHeader>(body.end() - distance).bytes;
+  if (bytes < sizeof(RecipeHeader) || bytes > std::min(distance, kLargestRecipe)) return {};
+  return {body.end() - distance, bytes};
 }
 
 [[noreturn]] void fail_damaged() { fail(Fault::kCorrupt, "an item's recipe is damaged"); }
@@ -38,60 +42,73 @@ size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidate
   return vectorized([&] { return stage_rows(slots, candidates); });
 }
 
-// Each row is copied while the cache misses of later ones are under way.
+// A slot's range names its chunk, whose header locates its records. Each is fetched for all the rows in turn,
+// so that the cache misses overlap. Consecutive rows of one regular recipe are then copied a column at a
+// time.
 inline size_t TrajectoryBatch::stage_rows(const Slots& slots, std::span<Candidate> candidates) {
-  const size_t count = candidates.size();
-  // Each item's cursor is opened once, on fetching its records. It is empty if they make no sense.
-  std::array<std::optional<Cursor>, std::bit_ceil(kItemsAhead + 1)> cursors;
-  const auto fetch_records = [&](size_t i) {
+  for (const Candidate& candidate : candidates) slots.prefetch_range(candidate.slot);
+  for (const Candidate& candidate : candidates) prefetch(&store_[slots.range(candidate.slot).first]);
+  const Byte* records[kStagedRows];
+  size_t stride = 0;
+  size_t copied = 0;
+  const auto copy_up_to = [&](size_t end) {
+    if (copied < end) copy_regular(rows + copied, {records + copied, end - copied}, stride);
+    return copied = end;
+  };
+  for (size_t i = 0; i < candidates.size(); ++i) {
     const ChunkRange range = slots.range(candidates[i].slot);
-    Cursor& first = cursors[i % cursors.size()].emplace(store_);
-    if (!first.open(range.first, range.index)) return cursors[i % cursors.size()].reset();
-    const size_t bytes = std::min((last_record_ + 1) * first.stride(), kFetchedBytes);
-    for (size_t at = 0; at < bytes + kCacheLine; at += kCacheLine) prefetch(first.record().bytes + at);
-  };
-  // A slot's range names its chunk, whose header locates its records.
-  const auto fetch_ahead = [&](size_t lead) {
-    if (lead < count) slots.prefetch_range(candidates[lead].slot);
-    if (lead - kItemsAhead < count) prefetch(&store_[slots.range(candidates[lead - kItemsAhead].slot).first]);
-    if (lead - 2 * kItemsAhead < count) fetch_records(lead - 2 * kItemsAhead);
-  };
-  for (size_t lead = 0; lead < 3 * kItemsAhead; ++lead) fetch_ahead(lead);
-  for (size_t i = 0; i < count; ++i) {
-    fetch_ahead(i + 3 * kItemsAhead);
-    const size_t row = rows + i;
-    const std::optional<Cursor>& opened = cursors[i % cursors.size()];
-    if (!opened) return i;
-    const Cursor& first = *opened;
-    if (!load_recipe(slots, candidates[i], first.body_of(slots.range(candidates[i].slot).last))) return i;
-    if (row == 0 || !recipe_fits_) check_fits(row);
-    const bool is_direct =
-        is_regular_ && first.stride() >= least_stride_ && first.is_followed_by(last_record_);
+    Cursor first(store_);
+    if (!first.open(range.first, range.index)) return copy_up_to(i);
+    const std::span<const Byte> recipe = recipe_of(candidates[i], first.body_of(range.last));
+    if (recipe.empty()) return copy_up_to(i);
+    if (recipe.size() != recipe_.size() || !racy_equal(recipe_.data(), recipe.data(), recipe.size())) {
+      copy_up_to(i);
+      if (!load_recipe(slots, candidates[i], recipe)) return i;
+    }
+    if (rows + i == 0 || !recipe_fits_) check_fits(rows + i);
+    if (first.stride() != stride) copy_up_to(i);
+    stride = first.stride();
+    records[i] = first.record().bytes;
+    if (is_regular_ && stride >= least_stride_ && first.is_followed_by(last_record_)) {
+      const size_t bytes = std::min((last_record_ + 1) * stride, kFetchedBytes);
+      for (size_t at = 0; at < bytes; at += kCacheLine) prefetch(records[i] + at);
+      prefetch(records[i] + bytes - 1);
+      continue;
+    }
+    copied = copy_up_to(i) + 1;
     for (size_t part = 0; part < parts_.size(); ++part) {
-      const RecipeColumn& wanted = parts_[part].column;
-      Column& column = columns_[part];
-      Byte* out = claim(column, row, wanted.count);
-      if (is_direct) {
-        copy_regular(wanted, first.record().bytes, first.stride(), out);
-      } else if (!copy_part(parts_[part], first, out)) {
+      if (!copy_part(parts_[part], first, claim(columns_[part], rows + i, 1, parts_[part].column.count)))
         return i;
-      }
     }
   }
-  return count;
+  return copy_up_to(candidates.size());
+}
+
+[[gnu::noinline]] void TrajectoryBatch::copy_regular(size_t first_row, std::span<const Byte* const> records,
+                                                     size_t stride) {
+  for (size_t part = 0; part < parts_.size(); ++part) {
+    const RecipeColumn wanted = parts_[part].column;
+    Byte* const column = claim(columns_[part], first_row, records.size(), wanted.count);
+    if (wanted.field.bytes == 0) continue;
+    vectorized([=] {
+      const size_t bytes = wanted.field.bytes;
+      const size_t offset = wanted.start * stride + wanted.field.offset;
+      const size_t pitch = wanted.step * stride;
+      with_copier(bytes, [=](const auto& copy) {
+        Byte* out = column;
+        for (const Byte* record : records) {
+          for (size_t i = 0; i < wanted.count; ++i, out += bytes)
+            copy(out, record + offset + i * pitch, bytes);
+        }
+      });
+    });
+  }
 }
 
 // A recipe decides how much memory is allocated, so a new one is confirmed before it is believed.
-bool TrajectoryBatch::load_recipe(const Slots& slots, Candidate& candidate, Body body) {
-  if (candidate.summary.kind() != ItemKind::kTrajectory) return false;
-  const size_t distance = candidate.summary.recipe_distance();
-  if (distance < sizeof(RecipeHeader) || distance > body.bytes) return false;
-  const Byte* blob = body.end() - distance;
-  const size_t bytes = racy_load<RecipeHeader>(blob).bytes;
-  if (bytes < sizeof(RecipeHeader) || bytes > std::min(distance, kLargestRecipe)) return false;
-  if (bytes == recipe_.size() && racy_equal(recipe_.data(), blob, bytes)) return true;
-  incoming_.resize(bytes);
-  racy_copy(incoming_.data(), blob, bytes);
+bool TrajectoryBatch::load_recipe(const Slots& slots, Candidate& candidate, std::span<const Byte> blob) {
+  incoming_.resize(blob.size());
+  racy_copy(incoming_.data(), blob.data(), blob.size());
   if (!slots.confirm(candidate, 0)) return false;
   recipe_.swap(incoming_);
   recipe_fits_ = false;
@@ -149,22 +166,24 @@ bool TrajectoryBatch::load_recipe(const Slots& slots, Candidate& candidate, Body
   recipe_fits_ = true;
 }
 
-// Where the row's steps go.
-inline Byte* TrajectoryBatch::claim(Column& column, size_t row, size_t steps) {
-  const size_t start = row == 0 ? 0 : column.ends[row - 1];
-  column.ends[row] = start + steps;
-  if ((start + steps) * column.step_bytes > column.values.size() || column.values.data() == nullptr)
-    enlarge(column, row);
+// Where these rows' steps go.
+Byte* TrajectoryBatch::claim(Column& column, size_t first_row, size_t row_count, size_t steps) {
+  const size_t start = first_row == 0 ? 0 : column.ends[first_row - 1];
+  for (size_t i = 0; i < row_count; ++i) column.ends[first_row + i] = start + (i + 1) * steps;
+  if ((start + row_count * steps) * column.step_bytes > column.values.size() ||
+      column.values.data() == nullptr)
+    enlarge(column, first_row, first_row + row_count);
   return column.values.data() + start * column.step_bytes;
 }
 
-[[gnu::noinline]] void TrajectoryBatch::enlarge(Column& column, size_t row) const {
-  const size_t needed = column.ends[row] * column.step_bytes;
-  const size_t mean = needed / (row + 1) + (allows_ragged_ && row > 0 ? needed / (row + 1) / 2 : 0);
+[[gnu::noinline]] void TrajectoryBatch::enlarge(Column& column, size_t first_row, size_t end_row) const {
+  const size_t needed = column.ends[end_row - 1] * column.step_bytes;
+  const size_t mean = needed / end_row + (allows_ragged_ && first_row > 0 ? needed / end_row / 2 : 0);
   if (mean > kLargestColumnBytes / capacity()) fail(Fault::kMemory, "batch: the result would be too large");
   Block larger(
       std::max(needed, allows_ragged_ ? std::min(mean * capacity(), 64 * needed) : mean * capacity()));
-  if (row > 0) std::memcpy(larger.data(), column.values.data(), column.ends[row - 1] * column.step_bytes);
+  if (first_row > 0)
+    std::memcpy(larger.data(), column.values.data(), column.ends[first_row - 1] * column.step_bytes);
   column.values = std::move(larger);
 }
 

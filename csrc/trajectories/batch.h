@@ -40,11 +40,12 @@ class TrajectoryBatch final : public RowSink {
   };
 
   size_t stage_rows(const Slots& slots, std::span<Candidate> candidates);
-  bool load_recipe(const Slots& slots, Candidate& candidate, Body body);
+  [[gnu::noinline]] bool load_recipe(const Slots& slots, Candidate& candidate, std::span<const Byte> blob);
   void parse_recipe();
   void check_fits(size_t row);
-  Byte* claim(Column& column, size_t row, size_t steps);
-  void enlarge(Column& column, size_t row) const;
+  Byte* claim(Column& column, size_t first_row, size_t row_count, size_t steps);
+  void enlarge(Column& column, size_t first_row, size_t end_row) const;
+  void copy_regular(size_t first_row, std::span<const Byte* const> records, size_t stride);
   bool copy_part(const Part& part, const Cursor& first, Byte* out);
 
   const ChunkStore& store_;

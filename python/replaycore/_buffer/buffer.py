@@ -39,7 +39,7 @@ _Self = TypeVar("_Self", bound="ReplayBuffer")
 class _Closed:
     """Takes the place of the contents, so that no method has to ask."""
 
-    fields = None
+    fields = add = None
 
     def __getattr__(self, name: str) -> NoReturn:
         raise ReverbError("the buffer is closed")
@@ -142,11 +142,9 @@ class ReplayBuffer(BufferBase):
             ValueError: Or `TypeError`, if a value does not fit its field. Nothing has changed.
             DeadlineExceededError: If the rate limiter held it back for all of `timeout`.
         """
-        fields = self._contents.fields or self._contents.fields_for(
-            "add",
-            Write(obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout),
+        add = self._contents.add or self._contents.adder_for(
+            obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout
         )
-        add = fields.add  # Called as a method, it would miss the interpreter's caches.
         add(obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout)
 
     def end_episode(self, stream: int | None = None, *, timeout: float | None = None) -> None:

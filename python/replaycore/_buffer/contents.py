@@ -44,7 +44,6 @@ class Write(NamedTuple):
 class Fields:
     schema: steps.StepSchema
     native: core.Buffer
-    add: Callable[..., None]  # takes a Write's members, with no call in between
     items: core.ItemReader
     parts: dict[Any, core.ItemReader] = dataclasses.field(default_factory=dict)
     views: weakref.WeakKeyDictionary[Any, Any] = dataclasses.field(default_factory=weakref.WeakKeyDictionary)
@@ -68,6 +67,7 @@ class Contents:
         self.options, self.engine, self.shared_name = options, engine, shared_name
         self.mapped: MappedSteps | None = None
         self.fields: Fields | None = None  # set once, by `known_fields`
+        self.add: Callable[..., None] | None = None  # takes a Write's members, with no call in between
         self._found: list[Fields] = []  # Of threads that race to set them, the first in here wins.
 
     @classmethod
@@ -150,7 +150,7 @@ class Contents:
             schema = self.options.schema(_signature_from(texts[1]))
             native = core.Buffer(self.engine, schema)
             items = core.ItemReader(native, schema.output, list(range(len(schema.leaves))))
-            self._found.append(Fields(schema, native, native.adder(), items))
+            self._found.append(Fields(schema, native, items))
             self.fields = self._found[0]
         return self.fields
 
@@ -178,6 +178,10 @@ class Contents:
         trial = core.Buffer(self.engine, self.options.schema(signature))
         trial.write(OPERATIONS.index(operation), write, True)
         return self.fix_fields(signature, write.timeout)
+
+    def adder_for(self, *step: Any) -> Callable[..., None]:
+        self.add = self.fields_for("add", Write(*step)).native.adder()
+        return self.add
 
 
 @contextlib.contextmanager
