@@ -22,6 +22,7 @@ nav:
       - Tables and processes: tables.md
       - Mixing: mixing.md
       - Checkpoints: checkpoints.md
+      - Beyond memory: large-data.md
       - Offline data: offline.md
       - Data formats: formats.md
       - Cloning: cloning.md

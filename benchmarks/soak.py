@@ -202,21 +202,21 @@ class _Child:
         return False
 
 
-def _shared_bytes():
-    """The pages behind this process's shared memory, as the kernel counts them."""
+def _shared_bytes(folder):
+    """The pages behind this process's shared memory and its file in `folder`, as the kernel counts them."""
     sizes = {}
     for link in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):  # The listing's own descriptor.
-            if os.readlink(link).startswith("/memfd:"):
+            if os.readlink(link).startswith(("/memfd:", f"{folder}/")):
                 sizes[link.stat().st_ino] = 512 * link.stat().st_blocks
     return sum(sizes.values())
 
 
-def soak(seconds, folder, seed, max_bytes):
+def soak(seconds, folder, seed, max_bytes, on_disk):
     """Returns the totals of a run, or raises SoakError."""
     rng, chance = np.random.default_rng(seed), random.Random(seed)
     options = {"sampler": rc.selectors.Prioritized(0.6), "storage": {"obs": rc.UInt8(stack_axis=0)}}
-    options["max_bytes"] = max_bytes or None
+    options |= {"max_bytes": max_bytes or None, "directory": folder if on_disk else None}
     with contextlib.ExitStack() as stack:
         buffer = rc.ReplayBuffer(SIZE, n_step=N_STEP, gamma=GAMMA, shared=True, seed=seed, **options)
         stack.callback(buffer.close)
@@ -237,7 +237,7 @@ def soak(seconds, folder, seed, max_bytes):
                 victim.kill()
                 victim.start()
                 kills += 1
-            memory.append(_shared_bytes())
+            memory.append(_shared_bytes(folder))
             if 0 < max_bytes < (taken := buffer.nbytes):
                 raise SoakError(f"nbytes is {taken:,}, above max_bytes")
     totals = {label: sum(child.done.value for child in crew if child.label == label) for label in ROLES}
@@ -250,12 +250,15 @@ def main(argv=None):
     parser.add_argument("--minutes", type=float, default=10, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_argument("--max-bytes", type=int, default=MAX_BYTES, help="0 for none; default: %(default)s")
+    parser.add_argument("--directory", help="keep the steps, and the checkpoints, in this folder")
     args = parser.parse_args(argv)
     if not 0 < args.minutes < math.inf or min(args.seed, args.max_bytes) < 0:
         parser.error("--minutes must be above 0, and --seed and --max-bytes at least 0")
     try:
-        with tempfile.TemporaryDirectory(prefix="replaycore-soak-") as folder:
-            totals = soak(60 * args.minutes, Path(folder), args.seed, args.max_bytes)
+        with tempfile.TemporaryDirectory(prefix="replaycore-soak-", dir=args.directory) as folder:
+            totals = soak(
+                60 * args.minutes, Path(folder).resolve(), args.seed, args.max_bytes, bool(args.directory)
+            )
         for label, total in totals.items():
             print(f"{total:>15,.0f} {label}")
         middle, last = totals["bytes in the middle third"], totals["bytes in the last third"]

@@ -13,8 +13,16 @@ from benchmarks import soak
 pytestmark = pytest.mark.linux(reason="the soak shares a buffer")
 
 
-def test_a_short_soak_does_every_kind_of_work():
-    command = [sys.executable, "-m", "benchmarks.soak", "--minutes", "0.05"]
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_a_short_soak_does_every_kind_of_work(tmp_path, on_disk):
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.soak",
+        "--minutes",
+        "0.05",
+        *["--directory", tmp_path] * on_disk,
+    ]
     output = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
     totals = {label: total for total, label in (line.split(maxsplit=1) for line in output.splitlines())}
     assert totals.keys() >= {"steps written", "steps by visitors", "rows checked", "saves", "kills"}

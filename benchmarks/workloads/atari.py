@@ -14,6 +14,7 @@ BATCHES = (32, 256, 1024, 4096)
 ADD, CYCLE = "add", "prioritised sample + update"
 _BATCH_BYTES = 2 * BATCH * _atari.STACK * _atari.FRAME_BYTES
 _STORE_BYTES = _atari.STEPS * _atari.FRAME_BYTES
+_THREADED = f"{OURS}, 2 threads"
 _record = partial(_atari.record, games=[GAME])
 
 
@@ -108,8 +109,22 @@ WORKLOADS = [
         "w2-batches",
         "Atari, prioritised sample + weights + update by batch size, beside the fastest peers",
         {f"{batch:,}": "µs" for batch in BATCHES},
-        [contender(name, _batch_sizes, **options) for name, _, options in _ENTRIES[:5]],
-        [Target(f"{b:,}: best peer / ours", Figure(f"{b:,}", PEERS), Figure(f"{b:,}")) for b in BATCHES],
+        [
+            *(contender(name, _batch_sizes, **options) for name, _, options in _ENTRIES[:5]),
+            contender(_THREADED, _batch_sizes, frames=True, threads=2),
+        ],
+        [
+            *(Target(f"{b:,}: best peer / ours", Figure(f"{b:,}", PEERS), Figure(f"{b:,}")) for b in BATCHES),
+            *(
+                Target(
+                    f"{b:,}: best peer / ours with 2 threads",
+                    Figure(f"{b:,}", PEERS),
+                    Figure(f"{b:,}", _THREADED),
+                    at_least=2 if b >= 256 else None,
+                )
+                for b in BATCHES
+            ),
+        ],
         repeats=5,
         prepare=_record,
     ),

@@ -1,6 +1,5 @@
 """W9: camera frames on a disk, with the page cache warm and with it dropped."""
 
-import contextlib
 import ctypes
 import mmap
 import os
@@ -174,12 +173,22 @@ def _torchrl(context):
         for start in range(0, len(buffer), EPISODE):
             storage.get(torch.arange(start, start + EPISODE))
 
-    def with_every_core(*arguments, **options):
-        with contextlib.ExitStack() as stack:
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            return TorchLibrary.time_batches(*arguments, **options)
+    return _rounds(context, lambda *shape: partial(sample, *shape), read_all, timer=TorchLibrary.time_batches)
 
-    return _rounds(context, lambda *shape: partial(sample, *shape), read_all, timer=with_every_core)
+
+def _disk(context):
+    with (context.scratch / "obs").open("wb") as file:
+        file.writelines(obs[:-1].data for obs, _ in _episodes(context))
+    descriptor, rng = os.open(context.scratch / "obs", os.O_RDONLY | os.O_DIRECT), np.random.default_rng(0)
+    size = int(np.prod(SHAPES["windows"]) * np.prod(IMAGE))
+    out, batches = mmap.mmap(-1, size), os.fstat(descriptor).st_size // size
+    os.sync()
+    for _ in range(ROUNDS):
+        reads = (
+            partial(os.preadv, descriptor, [out], size * n)
+            for n in rng.integers(batches, size=COLD_BATCHES).tolist()
+        )
+        yield {"cold windows": 1e3 * np.mean([seconds(read) for read in reads])}
 
 
 _PEERS = [
@@ -201,6 +210,11 @@ def _targets():
                 yield Target(
                     f"cold {shape}: {peer.name} / {name}", Figure(cold.measure, peer.name), cold, least
                 )
+        yield Target(
+            f"cold windows: {name} / the disk",
+            Figure("cold windows", ours),
+            Figure("cold windows", "the disk"),
+        )
         yield Target(f"{name}: anonymous memory, % of the data", Figure(ANONYMOUS, ours), at_most=10)
     yield Target("open / load", Figure(OPEN, MAPPED), Figure(OPEN, MEMORY), at_most=0.1)
 
@@ -217,6 +231,7 @@ WORKLOADS = [
                 for name in (MEMORY, MAPPED, DIRECTORY)
             ),
             *_PEERS,
+            Contender("the disk", _disk, "a batch's bytes in one piece, with no page cache", peer=False),
         ],
         list(_targets()),
         repeats=2 * ROUNDS,

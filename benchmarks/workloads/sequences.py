@@ -58,7 +58,10 @@ def _ours(context):
     return lambda: buffer.sample(BATCH)
 
 
-def _our_view(context):
+def _our_view(context, threads=1):
+    import replaycore as rc
+
+    rc.set_num_threads(threads)
     reads = dict.fromkeys(["obs", "action", "reward", "terminated"], range(LENGTH))
     view = _filled(context, EPISODE).view(reads, edge="fit")
     return lambda: view.sample(BATCH)
@@ -170,6 +173,7 @@ WORKLOADS = [
         [
             contender(OURS, _sample, "`sequence_length=64, period=1`", make=_ours),
             contender(_VIEW, _sample, "just what the peers return, with no `next_obs`", make=_our_view),
+            contender(f"{_VIEW}, 2 threads", _sample, make=partial(_our_view, threads=2)),
             contender("numpy", _sample, "`take` from precomputed starts", make=_numpy),
             contender("cpprb", _sample, _WHOLE, make=_cpprb),
             contender("Tianshou", _sample, _WHOLE, make=_tianshou),

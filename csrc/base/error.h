@@ -43,7 +43,10 @@ class Error : public std::runtime_error {
   }
 
   static Error system(int number, const std::string& lead) {
-    Error error(Fault::kSystem, lead + ": " + std::generic_category().message(number));
+    return numbered(number, lead + ": " + std::generic_category().message(number));
+  }
+  static Error numbered(int number, const std::string& message) {
+    Error error(Fault::kSystem, message);
     error.number_ = number;
     return error;
   }

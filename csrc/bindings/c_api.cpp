@@ -19,10 +19,12 @@ OpenWriter& writer_of(rc_writer* handle) { return *static_cast<OpenWriter*>(hand
 thread_local char last_error[1024];
 thread_local size_t last_obstacle_length = 0;
 thread_local bool last_was_too_large = false;
+thread_local int last_system_error = 0;
 
 int report(int status, const char* operation, const char* message, size_t obstacle_length = 0) {
   last_obstacle_length = obstacle_length;
   last_was_too_large = false;
+  last_system_error = 0;
   const bool is_named = std::string_view(message).starts_with(operation);
   std::snprintf(last_error, sizeof last_error, "%s%s%s", is_named ? "" : operation, is_named ? "" : ": ",
                 message);
@@ -65,6 +67,7 @@ int write(const char* operation, Buffer& buffer, uint64_t stream, double timeout
   } catch (const Error& error) {
     const int status = report(status_for(error.fault()), operation, error.what(), error.waiting_for().size());
     last_was_too_large = error.fault() == Fault::kTooLarge;
+    last_system_error = error.number();
     return status;
   } catch (const std::bad_alloc&) {
     return report(RC_NO_MEMORY, operation, "out of memory");
@@ -186,6 +189,7 @@ void raise_error(int status) {
   const py::gil_scoped_acquire gil;
   try {
     if (status == RC_NO_MEMORY && last_was_too_large) fail(Fault::kTooLarge, last_error);
+    if (status == RC_FAILED && last_system_error != 0) throw Error::numbered(last_system_error, last_error);
     for (const Fault fault : {Fault::kValue, Fault::kDeadline, Fault::kClosed, Fault::kMemory}) {
       if (status_for(fault) == status) throw Error(fault, last_error, last_obstacle_length);
     }

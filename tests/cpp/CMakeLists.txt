@@ -4,7 +4,7 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 target_compile_definitions(core PUBLIC _GLIBCXX_ASSERTIONS)
 
-set(suites codec headroom heap limits power stopped stress sum_tree)
+set(suites codec headroom heap limits power stopped stress sum_tree workers)
 # Only Linux has shared arenas, and an emulator does not hand on the mutex of a process that dies.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND NOT CMAKE_CROSSCOMPILING)
   list(APPEND suites killed)

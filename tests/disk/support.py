@@ -5,6 +5,7 @@ import os
 import resource
 
 import pytest
+from memory.support import check_rows
 
 
 def drop_from_cache(paths):
@@ -75,3 +76,9 @@ def drawn_keys(buffer):
 def reprioritise(buffer, priority):
     keys = buffer.keys()
     return buffer.update_priorities(keys, [priority] * len(keys))
+
+
+def threads_started_by_a_batch(buffer):
+    before = set(os.listdir("/proc/self/task"))
+    check_rows(buffer)
+    return set(os.listdir("/proc/self/task")) - before

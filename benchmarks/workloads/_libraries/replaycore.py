@@ -5,7 +5,11 @@ from benchmarks.workloads._libraries._trajectories import TABLE, Trajectories
 
 
 class Buffer(Library):
-    def __init__(self, size, example, *, prioritised=False, frames=False, compress=True, **options):
+    def __init__(
+        self, size, example, *, prioritised=False, frames=False, compress=True, threads=1, **options
+    ):
+        if threads > 1:
+            rc.set_num_threads(threads)
         self.prioritised = prioritised
         if frames:
             options["storage"] = {"obs": rc.UInt8(stack_axis=0, compress=compress)}

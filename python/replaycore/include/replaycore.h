@@ -23,7 +23,7 @@ enum {
   RC_TIMEOUT = 2,
   RC_CLOSED = 3,
   RC_NO_MEMORY = 4,
-  RC_FAILED = 5 /* anything else, such as a write to a forked copy of an unshared buffer */
+  RC_FAILED = 5 /* anything else, such as a full disk, or a write to a forked copy of an unshared buffer */
 };
 
 /* One array of a step: numpy's name for its dtype, such as "float32", and its number of elements. */

@@ -303,6 +303,18 @@ def test_shards_save_and_load(buffer, tmp_path):
         ShardedReplayBuffer.load(tmp_path, mutable=["reward"])
 
 
+def test_shards_keep_their_steps_in_a_directory_or_map_them(tmp_path):
+    with ShardedReplayBuffer(100, 1, directory=tmp_path) as buffer:
+        buffer.extend(*episode(0, 20))
+        buffer.flush()
+        assert buffer.options["directory"] == str(tmp_path)
+        assert len(buffer.view({"obs": [0, 1]})) == 20
+        before = in_order(everything(buffer))
+        buffer.save(tmp_path / "saved")
+    with ShardedReplayBuffer.load(tmp_path / "saved", mmap=True) as mapped:
+        assert_same(in_order(everything(mapped)).data, before.data)
+
+
 def test_the_first_version_of_the_manifest_loads(tmp_path):
     shard = rc.ReplayBuffer(10)
     shard.extend(*episode(0, 5))

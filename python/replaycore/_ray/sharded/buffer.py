@@ -137,7 +137,7 @@ class ShardedReplayBuffer(BufferBase):
     ) -> View:
         """As `ReplayBuffer.view`, within an episode: with no "cross", `Anywhere`, `episodes` or `fresh`."""
         options: dict[str, Any] = dict(
-            self._config.options, max_size=1, rate_limiter=None, max_bytes=None, shared=False
+            self._config.options, max_size=1, rate_limiter=None, max_bytes=None, shared=False, directory=None
         )
         model = contents_of(ReplayBuffer(**options, signature=self.signature))
         model.options.require_episodes("view")

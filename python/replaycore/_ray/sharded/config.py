@@ -40,7 +40,10 @@ class Config:
     def checked(cls, options: dict[str, Any], num_shards: int, prefetch: int, name: str | None) -> "Config":
         if options.pop("shared", True) is not True:
             raise ValueError("ShardedReplayBuffer: shared must be True or left out, since it always is")
+        directory = options.pop("directory", None)  # It need exist only where the shards are.
         options = {**ReplayBuffer(**options).options, "shared": True}
+        if directory is not None:
+            options["directory"] = str(checks.path("directory", directory))
         if "mutable" in options:
             raise ValueError("ShardedReplayBuffer: mutable must be left out, since shards cannot be edited")
         sampler, limiter = options["sampler"], options["rate_limiter"]
