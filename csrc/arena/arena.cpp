@@ -22,6 +22,7 @@ constexpr uint64_t kLeastBudget = 8 * kPage;
 constexpr double kSleepSeconds = 0.02;
 // Even a timeout of zero outwaits a lock holder that is merely busy.
 constexpr double kLockGraceSeconds = 0.1;
+constexpr double kGuestGraceSeconds = 10;  // One may be saving, or stopped.
 
 std::unique_ptr<const Pages> open_on_disk(int descriptor) {
   return descriptor < 0 ? nullptr : std::make_unique<const Pages>(descriptor, Pages::kDisk);
@@ -185,9 +186,10 @@ void Arena::check_host() const {
 
 void Arena::wait(const Blocked& obstacle, Patience& patience) const {
   double allowed = patience.seconds;
-  // Where only threads share the arena, a call that was given no time still outwaits the calls of the others.
+  // Unless other processes write, a call that was given no time still outwaits the calls of the others.
+  const double longest = is_open_to_writers() ? kLockGraceSeconds : shared() ? kGuestGraceSeconds : 1e300;
   if (obstacle.wake == nullptr && obstacle.passes_by_itself)
-    allowed = is_open_to_writers() || allowed > 0 ? std::max(allowed, kLockGraceSeconds) : 1e300;
+    allowed = allowed > 0 ? std::max(allowed, kLockGraceSeconds) : longest;
   if (patience.started == 0) patience.started = patience.polled = now_seconds();
   for (;;) {
     check_open();

@@ -150,6 +150,10 @@ void bind_engine(py::module_& module) {
            [](Engine& engine, const std::vector<uint64_t>& sizes, const py::function& open) {
              return engine.store().map_files(sizes, [&](size_t file) { return open(file).cast<int>(); });
            })
+      .def("mapped_bytes",
+           [](Engine& engine, HeapAddress address, Py_ssize_t bytes) {
+             return py::memoryview::from_memory(static_cast<const void*>(engine.store().at(address)), bytes);
+           })
       .def("seed_guest", [](Engine& engine, uint64_t seed) { engine.arena().seed_guest(seed); })
       .def("open_to_others", [](Engine& engine) { engine.arena().open_to_others(); })
       .def("descriptor", [](Engine& engine) { return engine.arena().descriptor(); })

@@ -29,11 +29,13 @@ struct Reading {
 };
 
 float sum_of(const Node& node) {
-  const Reading snapshot(node);
-  const float* w = snapshot.weights;
-  float quarters[4];
-  for (size_t i = 0; i < 4; ++i) quarters[i] = (w[i] + w[i + 4]) + (w[i + 8] + w[i + 12]);
-  return (quarters[0] + quarters[2]) + (quarters[1] + quarters[3]);
+  using Quarter = float __attribute__((vector_size(16)));
+  struct Quarters {
+    Quarter a, b, c, d;
+  };
+  const auto [a, b, c, d] = std::bit_cast<Quarters>(Reading(node));
+  const Quarter sums = (a + b) + (c + d);
+  return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 [[gnu::always_inline]] inline size_t choose_portable(const Node& node, float fraction) {
@@ -85,7 +87,7 @@ inline size_t choose_avx2(const Node& node, float fraction) { return choose_port
 
 // One level for the whole batch, so that the cache misses of the next level overlap.
 template <size_t (*kChoose)(const Node&, float)>
-[[gnu::always_inline]] inline void descend(const Node* level, const Node* below, Random& shared_random,
+[[gnu::always_inline]] inline void descend(const Node* level, SumTree::Array below, Random& shared_random,
                                            std::span<SlotId> nodes) {
   Random random = shared_random;
   uint64_t bits = 0;
@@ -95,12 +97,12 @@ template <size_t (*kChoose)(const Node&, float)>
     const float fraction = static_cast<float>(static_cast<int64_t>(bits & UINT32_MAX)) * 0x1p-32F;
     const size_t child = kChoose(level[nodes[i]], fraction);
     nodes[i] = child == kFanOut ? kNoSlot : static_cast<SlotId>(nodes[i] * kFanOut + child);
-    if (below != nullptr && child != kFanOut) prefetch(below + nodes[i]);
+    if (below.start != nullptr && child != kFanOut) prefetch(below.start + nodes[i] * below.entry_bytes);
   }
   shared_random = random;
 }
 
-REPLAYCORE_AVX2 void descend_avx2(const Node* level, const Node* below, Random& random,
+REPLAYCORE_AVX2 void descend_avx2(const Node* level, SumTree::Array below, Random& random,
                                   std::span<SlotId> nodes) {
   descend<choose_avx2>(level, below, random, nodes);
 }
@@ -187,10 +189,11 @@ size_t SumTree::choose(const Node& node, float fraction) {
   return use_avx2() ? choose_avx2(node, fraction) : choose_portable(node, fraction);
 }
 
-void SumTree::draw(Random& random, std::span<SlotId> slots) const {
+void SumTree::draw(Random& random, std::span<SlotId> slots, Array read_next) const {
   std::fill(slots.begin(), slots.end(), 0);
   for (size_t level = height_; level-- > 0;) {
-    const Node* below = level > 0 ? levels_[level - 1] : nullptr;
+    const Array below =
+        level > 0 ? Array{reinterpret_cast<const Byte*>(levels_[level - 1]), sizeof(Node)} : read_next;
     if (use_avx2()) {
       descend_avx2(levels_[level], below, random, slots);
     } else {

@@ -25,6 +25,11 @@ class SumTree final : public Selector {
     Cell<float> weights[kFanOut];
   };
 
+  struct Array {
+    const Byte* start;
+    size_t entry_bytes;
+  };
+
   SumTree(Arena& arena, SlotArrays& arrays, const LiveSet& live, double exponent);
 
   void insert(SlotId slot, Ranking ranking) override;
@@ -46,8 +51,9 @@ class SumTree final : public Selector {
   double total() const;
   // True only if every weight was zero at some moment during the call.
   bool is_all_zero() const;
-  // Fills `slots` with independent draws, and kNoSlot for those that failed.
-  void draw(Random& random, std::span<SlotId> slots) const;
+  // Fills `slots` with independent draws, and kNoSlot for those that failed. It starts to fetch their entries
+  // of `read_next`, whose cache misses then overlap with its own work.
+  void draw(Random& random, std::span<SlotId> slots, Array read_next = {}) const;
   // The child that `fraction` of the node's weight falls in, or kFanOut if there is none.
   static size_t choose(const Node& node, float fraction);
 

@@ -26,8 +26,8 @@ inline constexpr Owner kKeptForGood = kMaxOwners + 1;
 
 // See edits.h.
 struct EditState {
-  Cell<uint32_t> versions[16];
-  Cell<uint64_t> target;  // a chunk, and an offset in it
+  Cell<uint32_t> versions[4][16];  // for values of four sizes
+  Cell<uint64_t> target;           // a chunk, and an offset in it
   Cell<uint64_t> series;
   Cell<uint32_t> bytes;
   Cell<ChunkId> journal;

@@ -32,7 +32,7 @@ const Byte* Edits::stored(const Field& field, RecordRef record) const {
 void Edits::read(const Field& field, RecordRef record, Byte* out) const {
   if (store_.heap().is_mapped()) return racy_copy(out, stored(field, record), field.bytes);
   const uint64_t place = place_of(field, record);
-  Cell<uint32_t>& version = version_of(place);
+  Cell<uint32_t>& version = version_of(place, field.bytes);
   for (uint32_t seen = version.load();;) {
     const bool is_in_journal = seen % 2 != 0 && state_.target.load() == place;
     copy_edited(out, is_in_journal ? journal() : record.bytes + field.offset, field.bytes, copy_cached);
@@ -50,7 +50,7 @@ void Edits::copy_into_place() const {
   const size_t bytes = state_.bytes.load();
   copy_edited(store_.body(static_cast<ChunkId>(place >> 32)).start + (place & UINT32_MAX), journal(), bytes,
               bytes >= kLeastUncachedEdit ? copy_mostly_uncached : copy_cached);
-  version_of(place).fetch_add(1);
+  version_of(place, bytes).fetch_add(1);
 }
 
 void Edits::write(const Lock& /*lock*/, const Field& field, RecordRef record, const Byte* value) {
@@ -60,14 +60,14 @@ void Edits::write(const Lock& /*lock*/, const Field& field, RecordRef record, co
   copy_edited(journal(), value, field.bytes, copy_cached);
   state_.bytes.store(field.bytes);
   state_.target.store(place);
-  version_of(place).fetch_add(1);
+  version_of(place, field.bytes).fetch_add(1);
   copy_into_place();
 }
 
 void Edits::repair(const Lock& lock) {
   if (!has_journal(lock)) return;
   keep_journal(lock, state_.journal.load());
-  if (version_of(state_.target.load()).load() % 2 != 0) copy_into_place();
+  if (version_of(state_.target.load(), state_.bytes.load()).load() % 2 != 0) copy_into_place();
 }
 
 // A chunk counts its edits from its load, so each engine needs a series of its own.

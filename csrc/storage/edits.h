@@ -45,8 +45,11 @@ class Edits {
     return uint64_t{record.chunk} << 32 |
            static_cast<uint32_t>(record.bytes + field.offset - store_.body(record.chunk).start);
   }
-  Cell<uint32_t>& version_of(uint64_t place) const {
-    return state_.versions[(place * 0x9e3779b97f4a7c15 >> 32) % std::size(state_.versions)];
+  // Small values have versions of their own, or a stream of their edits could starve a large one's reader.
+  Cell<uint32_t>& version_of(uint64_t place, size_t bytes) const {
+    const auto reaches = [bytes](int bits) { return static_cast<size_t>(bytes >> bits != 0); };
+    auto& versions = state_.versions[reaches(10) + reaches(14) + reaches(18)];
+    return versions[(place * 0x9e3779b97f4a7c15 >> 32) % std::size(versions)];
   }
   Byte* journal() const { return store_.body(state_.journal.load()).start; }
   void copy_into_place() const;

@@ -71,7 +71,7 @@ size_t LockFreeSampler::draw_candidates(Random& random, std::span<Candidate> can
     total = draw_by_scan(random, drawn);
   } else if (weighted) {
     total = tree_->total();
-    tree_->draw(random, drawn);
+    tree_->draw(random, drawn, {slots_.first_slot(), Slots::kSlotBytes});
   } else {
     const LiveSet& live = items_.live();
     const size_t extent = live.extent();

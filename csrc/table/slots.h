@@ -88,6 +88,8 @@ class Slots {
         ranges_(arrays.carve<Range>()),
         store_(store) {}
 
+  static constexpr size_t kSlotBytes = 32;
+  const Byte* first_slot() const { return reinterpret_cast<const Byte*>(slots_); }
   void prefetch_slot(SlotId slot) const { prefetch(slots_ + slot); }
   void prefetch_range(SlotId slot) const { prefetch(ranges_ + slot); }
   void prefetch_for_publishing(SlotId slot) const {
@@ -166,7 +168,7 @@ class Slots {
     Cell<double> priority;
     Cell<uint64_t> summary;
   };
-  static_assert(sizeof(Slot) == 32);
+  static_assert(sizeof(Slot) == kSlotBytes);
   struct Range {
     Cell<ChunkId> first;
     Cell<uint32_t> index;

@@ -9,6 +9,7 @@ namespace {
 
 constexpr size_t kLargestColumnBytes = size_t{1} << 46;
 constexpr size_t kFetchedBytes = 8 * kCacheLine;
+constexpr size_t kFetchedRecipeBytes = 4 * kCacheLine;
 
 // Empty if it makes no sense.
 std::span<const Byte> recipe_of(const Candidate& candidate, Body body) {
@@ -42,12 +43,19 @@ size_t TrajectoryBatch::stage(const Slots& slots, std::span<Candidate> candidate
   return vectorized([&] { return stage_rows(slots, candidates); });
 }
 
-// A slot's range names its chunk, whose header locates its records. Each is fetched for all the rows in turn,
-// so that the cache misses overlap. Consecutive rows of one regular recipe are then copied a column at a
-// time.
+// A slot's range names its chunk, whose header locates its recipe and records. Each is fetched for all the
+// rows in turn, so that the cache misses overlap. Consecutive rows of one regular recipe are then copied a
+// column at a time.
 inline size_t TrajectoryBatch::stage_rows(const Slots& slots, std::span<Candidate> candidates) {
   for (const Candidate& candidate : candidates) slots.prefetch_range(candidate.slot);
   for (const Candidate& candidate : candidates) prefetch(&store_[slots.range(candidate.slot).first]);
+  for (const Candidate& candidate : candidates) {
+    const ChunkId last = slots.range(candidate.slot).last;
+    const Body body = last == 0 ? Body{} : store_.body(last);
+    const size_t distance = candidate.summary.recipe_distance();
+    for (size_t at = 0; at < kFetchedRecipeBytes && distance <= body.bytes; at += kCacheLine)
+      prefetch(body.end() - distance + at);
+  }
   const Byte* records[kStagedRows];
   size_t stride = 0;
   size_t copied = 0;

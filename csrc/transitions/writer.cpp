@@ -109,17 +109,12 @@ void TransitionWriter::fill_in_parallel(ThreadStreams& thread, size_t parts, con
 }
 
 template <class RowsOf>
-void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of) {
+void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of,
+                                size_t parts) {
   const auto writing = lock_or_block(thread.writing);
   const std::span<NumberedStream* const> streams = thread.touched;
   const uint64_t clears = table_.state().clears.load();
-  // At max_bytes, what is evicted would depend on which thread took which chunk.
-  size_t parts = 1;
-  if (thread_count() > 1 && streams.size() > 1 && !has_budget_) {
-    const size_t work = streams.size() * (layout_.step_bytes + kBytesWorthOfStream);
-    parts = std::clamp<size_t>(work / kLeastWorkOfThread, 1, std::min(thread_count(), streams.size()));
-    if (thread.shares.size() < parts) thread.shares.resize(parts);
-  }
+  if (parts > 1 && thread.shares.size() < parts) thread.shares.resize(parts);
   const std::span<Share> shares(thread.shares.data(), parts);
   for (Share& share : shares) share.clear();
   Share& whole = shares[0];
@@ -238,11 +233,25 @@ void TransitionWriter::check_batch_rows(size_t rows) {
        " rows, each a stream; for consecutive steps use extend");
 }
 
+size_t TransitionWriter::threads_for(size_t streams) const {
+  if (has_budget_) return 1;  // What is evicted would depend on which thread took which chunk.
+  const size_t work = streams * (layout_.step_bytes + kBytesWorthOfStream);
+  return std::max<size_t>(std::min({work / kLeastWorkOfThread, thread_count(), streams}), 1);
+}
+
 void TransitionWriter::add_batch(const Steps& steps, const Byte* mask) {
   ThreadStreams& thread = registry_->begin_call();
   registry_->touch_rows(thread, steps, mask);
-  transact(thread, steps,
-           [](const NumberedStream& stream) { return Rows{stream.number, stream.number + 1}; });
+  const auto rows_of = [](const NumberedStream& stream) { return Rows{stream.number, stream.number + 1}; };
+  if (const size_t parts = threads_for(thread.touched.size()); parts > 1) {
+    try {
+      return transact(thread, steps, rows_of, parts);
+    } catch (const Blocked& blocked) {
+      if (blocked.wake != nullptr)
+        throw;  // Otherwise its own threads may have kept each other from the lock.
+    }
+  }
+  transact(thread, steps, rows_of);
 }
 
 void TransitionWriter::end_episode(std::optional<uint64_t> only, StreamHandle* handle) {

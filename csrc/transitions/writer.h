@@ -47,6 +47,7 @@ class TransitionWriter {
 
   void update_plan(ThreadStreams& thread) const;
   void roll_back(std::span<NumberedStream* const> streams);
+  size_t threads_for(size_t streams) const;
   bool may_fit_whole(size_t rows) const;
   bool add_whole(ThreadStreams& thread, const Steps& steps);
   void add_without_giving_up(ThreadStreams& thread, const Steps& steps, size_t& done);
@@ -58,7 +59,7 @@ class TransitionWriter {
   [[gnu::noinline]] void fill_in_parallel(ThreadStreams& thread, size_t parts, const Call& call,
                                           const RowsOf& rows_of);
   template <class RowsOf>
-  void transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of);
+  void transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of, size_t parts = 1);
 
   Engine& engine_;
   Table& table_;

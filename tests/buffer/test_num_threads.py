@@ -89,6 +89,15 @@ def test_a_refused_add_batch_leaves_every_stream_as_it_was():
         add(step)
 
 
+@pytest.mark.linux(reason="it shares a buffer")
+def test_its_own_threads_cannot_time_a_write_out():
+    rc.set_num_threads(64)
+    buffer, step = rc.ReplayBuffer(10_000, shared=True), rows(3000, 2**13)
+    for _ in range(2):
+        buffer.add_batch(*step, timeout=0)
+    assert len(buffer) == 6000
+
+
 @pytest.mark.parametrize(
     ("count", "error"), [(0, ValueError), (257, ValueError), (1.5, TypeError), (None, TypeError)]
 )

@@ -140,7 +140,8 @@ void Saved::load_into(Replay& fresh) const {
   }
   restorer.load_table(0, counters, items);
   if (windows)
-    restore_streams(fresh.engine(), fresh.layout(), fresh.writer(), {}, SavedEpisodes{episodes, {}, {}}, false);
+    restore_streams(fresh.engine(), fresh.layout(), fresh.writer(), {}, SavedEpisodes{episodes, {}, {}},
+                    false);
   restorer.finish();
 }
 

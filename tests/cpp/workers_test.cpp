@@ -40,8 +40,13 @@ TEST(workers, each_part_runs_once_whoever_else_is_calling) {
 TEST(workers, streams_are_filled_and_rows_copied_in_parallel) {
   constexpr size_t kStreams = 200, kBytes = 8000, kRows = 100;
   allow_threads(3);
-  Engine engine(
-      {}, {{.remover = {SelectorOptions::kFifo}, .max_size = 500, .limiter = {}, .is_of_steps = true}}, "");
+  Engine engine({},
+                {{.sampler = {},
+                  .remover = {SelectorOptions::kFifo},
+                  .max_size = 500,
+                  .limiter = {},
+                  .is_of_steps = true}},
+                "");
   const TransitionLayout layout({{.bytes = kBytes}}, 1, {});
   TransitionWriter writer(engine, layout);
   const std::vector<Byte> zeros(kStreams * sizeof(float));

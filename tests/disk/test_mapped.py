@@ -174,9 +174,12 @@ def test_opening_checks_sizes_and_verify_or_a_copy_checks_every_byte(tmp_path):
     segment.write_bytes(whole[:99] + bytes([whole[99] ^ 1]) + whole[100:])
     with pytest.raises(ValueError, match="fails its checksum"):
         mapped(tmp_path / "first", verify=True)
+    buffer = mapped(tmp_path / "first")
     with pytest.raises(ValueError, match="fails its checksum"):
-        mapped(tmp_path / "first").save(tmp_path / "second")
+        buffer.save(tmp_path / "first")
     segment.unlink()
+    with pytest.raises(ValueError, match="fails its checksum"):
+        buffer.save(tmp_path / "second")
     with pytest.raises(ValueError, match="is missing"):
         mapped(tmp_path / "first")
 

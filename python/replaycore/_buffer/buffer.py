@@ -317,7 +317,7 @@ class ReplayBuffer(BufferBase):
         with Folder.for_loading(path) as folder:
             contents = Contents.load(folder, options, None, folder.name if mmap else None)
             if verify and contents.mapped is not None:
-                contents.mapped.verify()
+                contents.mapped.verify(range(len(contents.mapped.segments)))
         buffer._adopt(contents)
         return buffer
 

@@ -17,7 +17,7 @@ from replaycore._base.deadline import Deadline
 from replaycore._buffer.options import Options
 from replaycore._schema import paths, steps
 from replaycore._schema.spec import specs_from_text, specs_to_text
-from replaycore._store import Checkpoint, Files, Folder, MappedSteps, Memory, addresses, save
+from replaycore._store import Checkpoint, Files, MappedSteps, addresses, save
 from replaycore.errors import ReverbError
 
 _SHARED_PREFIX = "replaycore:buffer:"
@@ -131,19 +131,11 @@ class Contents:
         contents.engine.open_to_others()
         return contents
 
-    def save(self, folder: Folder, deadline: Deadline) -> None:
-        if self.mapped is not None:
-            self.mapped.verify_before_copying(folder.name)
-        save(self.engine, self._writer, folder, deadline)
+    def save(self, files: Files, deadline: Deadline) -> None:
+        def writer() -> core.Buffer | None:
+            return fields.native if (fields := self.known_fields()) else None
 
-    def as_files(self) -> dict[str, bytes]:
-        """Those of a checkpoint. If it is mapped, there is only the index."""
-        memory = Memory({})
-        save(self.engine, self._writer, memory, Deadline("save"), self.mapped)
-        return memory.files
-
-    def _writer(self) -> core.Buffer | None:
-        return fields.native if (fields := self.known_fields()) else None
+        save(self.engine, writer, files, deadline, self.mapped)
 
     def known_fields(self) -> Fields | None:
         if self.fields is None and len(texts := self.engine.texts()) > 1:

@@ -8,6 +8,7 @@ import multiprocessing.context
 import os
 from typing import Any
 
+from replaycore._base.deadline import Deadline
 from replaycore._buffer.contents import Contents
 from replaycore._store import MappedSteps, Memory, addresses
 
@@ -18,7 +19,8 @@ def state_of(contents: Contents, as_handle: bool = False) -> dict[str, Any]:
         state = {"name": contents.shared_name, "hint": addresses.hint_for(contents.engine)}
         state |= {"segments": contents.mapped.segments} if contents.mapped else {}
     else:
-        state = {"files": contents.as_files()}
+        contents.save(memory := Memory({}), Deadline("save"))
+        state = {"files": memory.files}
     state |= {"mapped": contents.mapped.path} if contents.mapped else {}
     return state | ({"directory": contents.options.directory} if contents.options.directory else {})
 

@@ -155,7 +155,8 @@ def keep_while_mapped(file: BinaryIO) -> None:
 
 def _is_mapped(path: Path) -> bool:
     try:
-        descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+        access = os.O_RDWR if os.access(path, os.W_OK) else os.O_RDONLY  # NFS locks only for a writer.
+        descriptor = os.open(path, access | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         finally:

@@ -1,6 +1,8 @@
 """A checkpoint's segments as an engine's heap, read where they lie."""
 
 import contextlib
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,30 +19,24 @@ class MappedSteps:
 
     def __init__(self, engine: core.Engine, path: str, files: list[dict[str, Any]]) -> None:
         self.path, self.segments = path, files
-        self._folder = Folder(Path(path))
-        self._is_verified = False
+        self._engine, self._verified = engine, set[int]()
         with contextlib.ExitStack() as last_file:
 
             def descriptor(number: int) -> int:
                 last_file.close()
-                file = last_file.enter_context(segments.opened(self._folder, files[number]))
+                file = last_file.enter_context(segments.opened(Folder(Path(path)), files[number]))
                 keep_while_mapped(file)
                 return file.fileno()
 
             self.addresses = engine.map_files([segment["bytes"] for segment in files], descriptor)
 
-    def verify(self) -> None:
-        for segment in [] if self._is_verified else self.segments:
-            with segments.Reader(self._folder, segment):
-                pass
-        self._is_verified = True
-
-    def verify_before_copying(self, target: str) -> None:
-        """A copy would give damaged bytes a sound checksum. Files that were deleted cannot be checked."""
-        with contextlib.suppress(FileNotFoundError):
-            is_there = all(self._folder.stamp(segment["name"]) for segment in self.segments)
-            if is_there and not Path(self.path).samefile(target):
-                self.verify()
+    def verify(self, numbers: Iterable[int]) -> None:
+        """Checks these segments as they are mapped, so even if their files have been deleted."""
+        for number in sorted(set(numbers) - self._verified):
+            segment = self.segments[number]
+            checksum = zlib.crc32(self._engine.mapped_bytes(self.addresses[number], segment["bytes"]))
+            segments.check_checksum(self.path, segment, checksum)
+            self._verified.add(number)
 
     def locate(self, saving: core.Saving, pieces: int) -> Array:
         found = np.frombuffer(saving.piece_addresses(pieces), np.uint64)

@@ -12,7 +12,7 @@ from replaycore._base.arrays import Array
 from replaycore._base.deadline import Deadline
 from replaycore._store import index, segments
 from replaycore._store.contents import Checkpoint
-from replaycore._store.folder import Files, new_segment_name
+from replaycore._store.folder import Files, Memory, new_segment_name
 from replaycore._store.mapping import MappedSteps
 
 # A process can map only some 65,000 files, so a large buffer's segments are larger.
@@ -26,19 +26,19 @@ def save(
     buffer: Callable[[], core.Buffer | None],
     target: Files,
     deadline: Deadline,
-    in_place: MappedSteps | None = None,
+    mapped: MappedSteps | None = None,
 ) -> None:
-    """`buffer()` gives the writer whose open runs are saved too. With `in_place`, it writes only an index."""
+    """`buffer()` gives the writer whose open runs are saved too. `mapped` steps are left out of a pickle."""
     previous = _previous(target)
     saving = core.Saving(engine, buffer(), deadline.seconds)
     try:
         chunks = np.frombuffer(saving.chunks(), index.CHUNK)
         split, edit_serials = saving.split(), np.frombuffer(saving.edit_serials(), index.SERIAL)
         pieces = index.Pieces.of(chunks, edit_serials, split)
-        if in_place is None:
-            files, locations = _write_pieces(saving, pieces, previous, target)
+        if mapped is not None and isinstance(target, Memory):
+            files, locations = mapped.segments, mapped.locate(saving, len(pieces.sizes))
         else:
-            files, locations = in_place.segments, in_place.locate(saving, len(pieces.sizes))
+            files, locations = _write_pieces(saving, pieces, previous, target, mapped)
         tables = range(engine.table_count())
         runs, episodes, streams = saving.runs(), saving.episodes(), saving.streams()
         manifest = {
@@ -88,7 +88,11 @@ def _previous(target: Files) -> Checkpoint | None:
 
 
 def _write_pieces(
-    saving: core.Saving, pieces: index.Pieces, previous: Checkpoint | None, target: Files
+    saving: core.Saving,
+    pieces: index.Pieces,
+    previous: Checkpoint | None,
+    target: Files,
+    mapped: MappedSteps | None,
 ) -> tuple[list[dict[str, Any]], Array]:
     sizes = pieces.sizes.astype(np.int64)
     locations = np.zeros(len(sizes), index.LOCATION)
@@ -114,6 +118,8 @@ def _write_pieces(
         locations["offset"][now] = old["offset"]
 
     unsaved = np.flatnonzero(~is_saved)
+    if mapped is not None:  # A copy would give damaged bytes a sound checksum.
+        mapped.verify(mapped.locate(saving, len(sizes))["segment"][unsaved].tolist())
     starts = np.cumsum(sizes[unsaved]) - sizes[unsaved]
     segment_bytes = np.clip(sizes.sum() // _USUAL_SEGMENTS, segments.PART_BYTES, _LARGEST_SEGMENT)
     for numbers in segments.grouped(unsaved, starts, int(segment_bytes)):

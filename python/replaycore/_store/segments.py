@@ -32,6 +32,11 @@ def opened(files: Files, segment: dict[str, Any]) -> BinaryIO:
     return file
 
 
+def check_checksum(where: str, segment: dict[str, Any], found: int) -> None:
+    if found != segment["crc32"]:
+        raise index.damaged(where, f"{segment['name']} fails its checksum")
+
+
 class Reader:
     """Reads from front to back. What it gave can be trusted only once the `with` block has ended."""
 
@@ -47,8 +52,7 @@ class Reader:
             if kind is not None:
                 return
             self._pass_to(self._segment["bytes"])
-        if self._checksum != self._segment["crc32"]:
-            raise index.damaged(self._where, f"{self._segment['name']} fails its checksum")
+        check_checksum(self._where, self._segment, self._checksum)
 
     def read(self, start: int, end: int) -> bytes:
         if not self._file.tell() <= start <= end <= self._segment["bytes"]:
