@@ -282,4 +282,5 @@ def test_every_workload_runs_for_replaycore_at_a_small_scale(tmp_path):
     for name, workload in workloads.items():
         assert workload["contenders"], name
         for contender in workload["contenders"].values():
-            assert contender["medians"].keys() == workload["measures"].keys(), name
+            assert contender["medians"], name
+            assert {*contender["medians"], *contender["skipped"]} == workload["measures"].keys(), name

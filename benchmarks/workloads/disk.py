@@ -49,14 +49,19 @@ def _rounds(context, sampler, read_all, *, is_on_disk=True, timer=per_call):
     samplers = {name: sampler(*shape) for name, shape in SHAPES.items()}
     os.sync()
     read_all()
-    for _ in range(ROUNDS):
-        yield {f"warm {name}": timer(sample, duration=0.3) / 1e3 for name, sample in samplers.items()}
-    for _ in range(ROUNDS * is_on_disk):
-        values = {}
+    warm = [
+        {f"warm {name}": timer(sample, duration=0.3) / 1e3 for name, sample in samplers.items()}
+        for _ in range(ROUNDS)
+    ]
+    for values in warm:  # Warming it again after each cold round would take too long.
         for name, sample in samplers.items():
-            _drop_page_cache(context.scratch)
-            values[f"cold {name}"] = 1e3 * np.mean([seconds(sample) for _ in range(COLD_BATCHES)])
+            values[f"cold {name}"] = _cold(context, sample) if is_on_disk else "it has no file"
         yield values
+
+
+def _cold(context, sample):
+    _drop_page_cache(context.scratch)
+    return 1e3 * np.mean([seconds(sample) for _ in range(COLD_BATCHES)])
 
 
 def _filled(context, **options):
@@ -71,7 +76,7 @@ def _filled(context, **options):
 def _ours(context, where):
     import replaycore as rc
 
-    before, opening = resident_bytes(), {}
+    before, opening = resident_bytes(), {OPEN: "it is filled, not opened"}
     if where == DIRECTORY:
         buffer = _filled(context, directory=context.scratch)
     else:
@@ -234,7 +239,7 @@ WORKLOADS = [
             Contender("the disk", _disk, "a batch's bytes in one piece, with no page cache", peer=False),
         ],
         list(_targets()),
-        repeats=2 * ROUNDS,
+        repeats=ROUNDS,
         interleaved=False,
     )
 ]

@@ -76,6 +76,7 @@ class ChunkHeap {
 
   Stretch stretch(ChunkId id) const { return table_[id].stretch.load(); }
   PageRange range_of(Stretch stretch) const;
+  bool prefers_huge_pages(size_t extent) const;
   bool has_headers(const Lock& lock, size_t count);
   void link(ChunkId left, ChunkId right);
   void list(ChunkId id);
