@@ -161,7 +161,6 @@ void Episodes::add(const Lock& /*lock*/, Lineage& lineage, SlotId slot, uint32_t
   const uint32_t generation = slots_.generation(slot);
   entered_[slot / kSlotGroup].store(generation);
   header_->newest.store(generation);
-  header_->changes.add(1);
 }
 
 void Episodes::close(const Lock& /*lock*/, const Lineage& lineage, Ending ending) {

@@ -143,6 +143,8 @@ class Episodes {
   void begin(const Lock& lock, Lineage& lineage, bool lacks_final_obs);
   // For an item that has just gone live. Needs an entry to spare.
   void add(const Lock& lock, Lineage& lineage, SlotId slot, uint32_t steps);
+  // Call after adding some.
+  void note_change(const Lock& /*lock*/) { header_->changes.add(1); }
   void close(const Lock& lock, const Lineage& lineage, Ending ending);
   // For an item that has just died, before its chunks are unpinned.
   void remove(const Lock& lock, SlotId slot) {
@@ -151,10 +153,11 @@ class Episodes {
     entry.first.add(1);
   }
   void note_reweighed(const Lock& lock, std::span<const SlotId> slots);
-  // Chooses the entry for an item that is about to go live.
-  void enter(const Lock& lock, Lineage& lineage, SlotId slot, ChunkRange range) {
-    if (!has(lineage.current)) create(lock, lineage, range);
-    slots_.episode(slot).store(lineage.current.entry);
+  // Returns the entry for the items that are about to go live, whose slots must first be given it. It lasts
+  // for as long as they keep coming.
+  uint32_t enter(const Lock& lock, Lineage& lineage, ChunkRange first) {
+    if (!has(lineage.current)) create(lock, lineage, first);
+    return lineage.current.entry;
   }
   // Appends the item's episode if this is its oldest.
   void save(const Lock& lock, SlotId slot, std::vector<EpisodeEntry>& saved) const;

@@ -48,6 +48,10 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
 
 [[gnu::flatten]] void Items::insert_steps(const Lock& lock, std::span<const NewItem> items,
                                           std::span<const RunPart> runs) {
+  // Copies of these handles stay in registers, where each load of shared memory would reload a member.
+  OrderList order = *order_;
+  Slots slots = slots_;
+  SumTree* const tree = sample_tree_;
   Episodes& episodes = *episodes_;
   Tally<&ChunkStore::pin> pins(lock, store_);  // Their writers hold those chunks meanwhile.
   Tally<&ChunkStore::unpin> unpins(lock, store_);
@@ -64,13 +68,14 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
     Lineage& lineage = *run.lineage;
     if (run.ending == Ending::kBroken) state_.unflagged_breaks.add(1);
     if (run.begins) episodes.begin(lock, lineage, run.lacks_final_obs);
+    const uint32_t entry = run.items == 0 ? 0 : episodes.enter(lock, lineage, items[0].place.range);
     for (const NewItem& item : items.first(run.items)) {
-      episodes.enter(lock, lineage, slot, item.place.range);
+      slots.episode(slot).store(entry);
       pins.count(item.place.range);
-      if (sample_tree_ != nullptr) sample_tree_->insert(slot, {item.priority, 0});
-      order_->insert(slot, {});
-      slots_.publish(lock, slot,
-                     {{item.place.range, ItemKind::kWindow, item.place.extent}, item.priority, key}, 0);
+      if (tree != nullptr) tree->insert(slot, {item.priority, 0});
+      order.insert(slot, {});
+      slots.publish(lock, slot,
+                    {{item.place.range, ItemKind::kWindow, item.place.extent}, item.priority, key}, 0);
       if (!is_reusing) live_.insert(slot);
       if (slot != home) keys_.insert(key, slot);
       episodes.add(lock, lineage, slot, item.place.extent);
@@ -82,20 +87,21 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
         slot = live_.lowest_free();
         continue;
       }
-      slot = order_->oldest();
-      slots_.prefetch_for_publishing(slot + kSlotsAhead);
-      if (slots_.kill(lock, slot) > 0) state_.departed_sampled.add(1);
+      slot = order.oldest();
+      slots.prefetch_for_publishing(slot + kSlotsAhead);
+      if (slots.kill(lock, slot) > 0) state_.departed_sampled.add(1);
       episodes.remove(lock, slot);
-      if (sample_tree_ != nullptr) sample_tree_->erase(slot);
-      order_->erase_oldest(slot);
-      keys_.erase(slots_.key(slot), slot);
+      if (tree != nullptr) tree->erase(slot);
+      order.erase_oldest(slot);
+      keys_.erase(slots.key(slot), slot);
       if (evicts_own) pins.apply();
-      unpins.count(slots_.range(slot));
+      unpins.count(slots.range(slot));
     }
     items = items.subspan(run.items);
     if (run.ending != Ending::kOpen) episodes.close(lock, lineage, run.ending);
   }
   if (is_reusing) live_.erase(slot);
+  episodes.note_change(lock);
   pins.apply();
   unpins.apply();
 }

@@ -119,7 +119,7 @@ void Loader::enter_items() {
         fail(Fault::kMemory, "max_bytes is too small for the episodes");
     }
     require(!loaded_[number].has_next && cursor.advance(1));
-    episodes_.enter(lock_, loaded_[number].lineage, slot, range);
+    slots.episode(slot).store(episodes_.enter(lock_, loaded_[number].lineage, range));
     episodes_.add(lock_, loaded_[number].lineage, slot, item.summary.steps());
     next_place = place_of(cursor);
   });
