@@ -98,13 +98,11 @@ PageRange Arena::carve(size_t bytes) {
   return range;
 }
 
-void Arena::complete_huge_pages(PageRange range, size_t from, size_t to, bool had_small_pages) const {
+void Arena::complete_huge_pages(PageRange range, size_t from, size_t to) const {
   const size_t first = from / kHugePage * kHugePage;
   if (!affords_huge_pages() || to - first < kHugePage) return;
   prefer_huge_pages(range.start + first, to - first);
-  had_small_pages |= shared();
-  if (had_small_pages || first == 0)
-    collapse_to_huge_pages(range.start + first, had_small_pages ? to - first : kHugePage);
+  if (shared() || first == 0) collapse_to_huge_pages(range.start + first, shared() ? to - first : kHugePage);
 }
 
 void Arena::check_headroom(size_t bytes) {

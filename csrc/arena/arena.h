@@ -126,8 +126,7 @@ class Arena {
   // Huge pages round usage up, which a small max_bytes cannot afford.
   bool affords_huge_pages() const { return max_bytes() == 0 || max_bytes() >= uint64_t{1} << 30; }
   // Call when a range that starts on a huge page has been committed from `from` up to `to`.
-  // `had_small_pages` if it is not one that prefers huge ones beyond its first.
-  void complete_huge_pages(PageRange range, size_t from, size_t to, bool had_small_pages = false) const;
+  void complete_huge_pages(PageRange range, size_t from, size_t to) const;
 
   bool has_joined(const Lock& /*lock*/) const { return owner_ != 0; }
   Owner owner(const Lock& lock);

@@ -6,7 +6,6 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kFirstExtent = size_t{256} << 10;
-constexpr size_t kLargestSmallExtent = size_t{32} << 20;
 constexpr size_t kLastDoubledExtent = size_t{256} << 20;
 constexpr size_t kLargestGrowth = size_t{1} << 20;
 constexpr size_t kHeaders = 3;  // that one chunk may take: for an extent, its committed part, and a remainder
@@ -30,13 +29,6 @@ size_t ChunkHeap::extent_count() const {
 
 PageRange ChunkHeap::range_of(Stretch stretch) const {
   return regions_.range(stretch.address() >> 32).part(stretch.address() & UINT32_MAX, stretch.bytes());
-}
-
-// In a small heap, a huge page that is not yet full would be much of the whole. There they come once they
-// are.
-bool ChunkHeap::prefers_huge_pages(size_t extent) const {
-  return arena_.affords_huge_pages() && !arena_.shared() && !is_on_disk() && extent > 1 &&
-         regions_.bytes(extent) > kLargestSmallExtent;
 }
 
 // Headers are set aside before a change begins, so that it cannot fail halfway. It may change the lists.
@@ -146,10 +138,9 @@ ChunkId ChunkHeap::grow(const Lock& lock, size_t least, size_t wanted) {
     throw;
   }
   header_->committed.add(bytes);
-  const PageRange extent = regions_.range(vacant.address() >> 32);
-  if (!is_on_disk() && table_[id].right.load() == 0 && !prefers_huge_pages(vacant.address() >> 32)) {
+  if (arena_.shared() && !is_on_disk() && table_[id].right.load() == 0) {
     const size_t offset = vacant.address() & UINT32_MAX;
-    arena_.complete_huge_pages(extent, offset, offset + bytes, true);
+    arena_.complete_huge_pages(regions_.range(vacant.address() >> 32), offset, offset + bytes);
   }
   unlist(id);
   if (bytes < vacant.bytes()) list(split(id, bytes, Stretch::kVacant));
@@ -172,7 +163,8 @@ ChunkId ChunkHeap::add_extent(const Lock& lock, size_t least) {
          " bytes of address space for steps; raise ulimit or set max_bytes");
   }
   const PageRange range = regions_.range(number);
-  if (prefers_huge_pages(number)) prefer_huge_pages(range.start, range.bytes);
+  // The first stays on small pages whatever its size, so that a few steps take little.
+  if (arena_.affords_huge_pages() && number > 1 && !is_on_disk()) prefer_huge_pages(range.start, range.bytes);
   const ChunkId id = table_.take();
   table_[id].stretch.store({Stretch::kVacant, HeapAddress{number} << 32, range.bytes});
   link(0, id);
@@ -255,6 +247,14 @@ void ChunkHeap::give_back_spare_pages(const Lock& lock) {
   header_->spare.for_each_down_to(table_, kPage, [&](ChunkId id) {
     vacate(lock, id);
     return header_->spare_page_bytes.load() > 0;
+  });
+}
+
+void ChunkHeap::trim_huge_pages(const Lock& /*lock*/) {
+  if (arena_.shared() || !arena_.affords_huge_pages()) return;
+  header_->vacant.for_each_down_to(table_, kPage, [&](ChunkId id) {
+    arena_.discard_steps(range_of(stretch(id)));
+    return true;
   });
 }
 

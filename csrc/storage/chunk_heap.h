@@ -61,6 +61,8 @@ class ChunkHeap {
   // Gives back spare pages if the budget then allows this many more bytes. Returns whether it does.
   bool afford(const Lock& lock, size_t bytes);
   void give_back_spare_pages(const Lock& lock);
+  // For a heap that has stopped growing: gives back the vacant pages that came with a huge one.
+  void trim_huge_pages(const Lock& lock);
   // Keeps the chunks that `keeps` chooses, and gives back every page that they do not need.
   // `other_bytes` is what the arena has committed besides the heap.
   void rebuild(const Lock& lock, uint64_t other_bytes, const std::function<bool(ChunkId)>& keeps);
@@ -76,7 +78,6 @@ class ChunkHeap {
 
   Stretch stretch(ChunkId id) const { return table_[id].stretch.load(); }
   PageRange range_of(Stretch stretch) const;
-  bool prefers_huge_pages(size_t extent) const;
   bool has_headers(const Lock& lock, size_t count);
   void link(ChunkId left, ChunkId right);
   void list(ChunkId id);

@@ -142,6 +142,10 @@ void Items::insert(const Lock& lock, std::span<const NewItem> items, std::span<c
     for (const NewItem& item : items) insert_one(lock, item);
   }
   settle();
+  if (state_.was_ever_full.load() == 0 && live_.size() >= options_.max_size) {
+    state_.was_ever_full.store(1);
+    store_.heap(lock).trim_huge_pages(lock);
+  }
 }
 
 uint64_t Items::next_stamp(const Lock& /*lock*/) {

@@ -39,6 +39,7 @@ struct TableState {
   Cell<uint64_t> unflagged_breaks;
   Cell<double> default_priority;
   Cell<uint32_t> generations;
+  Cell<uint32_t> was_ever_full;
   // Changed by samplers, which may have no lock:
   alignas(kCacheLine) Cell<uint64_t> samples;
   Cell<uint64_t> series_used;
