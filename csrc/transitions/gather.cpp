@@ -6,7 +6,8 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kLeastUncachedValue = 1024;
-constexpr size_t kLeastUncachedBatch = size_t{16} << 20;   // Up to here, ordinary stores are faster.
+constexpr size_t kLeastUncachedBatch = size_t{16} << 20;  // Up to here, ordinary stores are faster.
+constexpr size_t kMostStagedBytes = size_t{256} << 10;
 constexpr size_t kLeastBytesOfThread = size_t{512} << 10;  // Half that if they are decoded.
 constexpr uint32_t kMostPrefetchedTaps = 2;  // of a column. Later ones mostly share their frames.
 
@@ -34,6 +35,7 @@ void Gather::add(Byte* column, const Field& field, Taps taps) {
   }
   if (field.is_plain()) return series_.push_back({column, field.offset, field.bytes, taps});
   is_all_plain_ = false;
+  if (field.frames != 0) framed_bytes_ += field.sampled_bytes() * taps.count;
   coded_.push_back({column, &field, taps});
 }
 
@@ -173,11 +175,18 @@ bool Gather::copy_rest(size_t row, const RecordRef* taps) {
                 *to = static_cast<Byte>(racy_load<Byte>(from) != 0);
               });
   }
+  // Frames are decoded where they stay in the cache, and written out once, around it.
+  const bool stages =
+      overflows_cache_ && framed_bytes_ >= kLeastUncachedValue && framed_bytes_ <= kMostStagedBytes;
+  if (stages) staged_.resize(framed_bytes_);
+  Byte* staged = staged_.data();
   const Field* started = nullptr;
   for (const auto& [column, field, some] : coded_) {
     if (std::exchange(started, field) != field) reader_.start();
     const size_t bytes = field->sampled_bytes();
-    Byte* out = column + row * some.count * bytes;
+    const size_t all_bytes = some.count * bytes;
+    const bool is_staged = stages && field->frames != 0;
+    Byte* out = is_staged ? staged : column + row * all_bytes;
     for (const RecordRef& tap : std::span(taps + some.first, some.count)) {
       if (tap.bytes == nullptr) {
         std::memset(out, 0, bytes);
@@ -186,6 +195,7 @@ bool Gather::copy_rest(size_t row, const RecordRef* taps) {
       }
       out += bytes;
     }
+    if (is_staged) copy_mostly_uncached(column + row * all_bytes, std::exchange(staged, out), all_bytes);
   }
   return std::ranges::all_of(paired_, [&](const Paired& paired) { return copy_steps(paired, row, taps); });
 }

@@ -89,6 +89,8 @@ class Gather {
   std::vector<Coded> coded_;
   std::vector<Paired> paired_;
   size_t row_bytes_ = 0;
+  size_t framed_bytes_ = 0;   // of a row of `coded_`
+  std::vector<Byte> staged_;  // room for those
   bool is_all_plain_ = true;
   bool overflows_cache_ = false;
   ValueReader reader_;

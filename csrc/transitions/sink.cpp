@@ -39,7 +39,7 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
   if (!candidates.empty() && ReadAhead::is_needed(store_, candidates[0].summary.address()))
     read_ahead(slots, candidates);
-  if (layout_.windows.sequences) gather_.expect(candidates.size());
+  gather_.expect(rows + candidates.size());
   if (gather_.is_large(candidates.size()) && candidates.size() * row_taps() <= Gather::kMostPlannedTaps)
     return stage_with_threads(slots, candidates);
   if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });

@@ -262,7 +262,7 @@ size_t ViewSink::stage(const Slots& /*slots*/, std::span<Candidate> candidates) 
   was_overtaken_ = false;
   guards_.clear();
   planning_ = 0;
-  gather_.expect(candidates.size());
+  gather_.expect(rows + candidates.size());
   const bool reads_ahead =
       !candidates.empty() && row_taps_ != 0 && ReadAhead::is_needed(store_, candidates[0].summary.address());
   return check_guards(reads_ahead || gather_.is_large(candidates.size())

@@ -184,3 +184,17 @@ def test_the_portable_code_stores_and_reads_the_same_bytes(panning, tmp_path):
 def test_compress_takes_nothing_else(compress):
     with pytest.raises(TypeError, match=r"UInt8: compress must be True, False or 'small', got"):
         rc.UInt8(compress=compress)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_batch_that_overflows_the_cache_has_the_rows_of_small_ones(axis):
+    frames = np.random.default_rng(0).integers(256, size=(54, 81, 83), dtype=np.uint8)
+    stacks = np.moveaxis(frames[np.arange(51)[:, None] + np.arange(4)], 1, 1 if axis == 0 else -1)
+    buffer, steps = rc.ReplayBuffer(50, storage={"obs": rc.UInt8(stack_axis=axis)}), np.arange(50)
+    buffer.extend(stacks[:-1], steps, steps, stacks[1:], False, steps == 49)
+    data = buffer.sample(600).data
+    assert np.array_equal(data["obs"], stacks[data["action"]])
+    assert np.array_equal(data["next_obs"], stacks[data["action"] + 1])
+    data = buffer.view({"obs": [-1, 0], "action": 0}, edge="zeros").sample(600).data
+    padded = np.concatenate([np.zeros_like(stacks[:1]), stacks])
+    assert np.array_equal(data["obs"], padded[data["action"][:, None] + [0, 1]])
