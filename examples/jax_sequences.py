@@ -38,9 +38,11 @@ def update(params, data, weights):
 
 
 def main(steps):
-    buffer = rc.ReplayBuffer(10_000, sampler=rc.selectors.Prioritized(0.6), sequence_length=16, period=8)
+    sampler = rc.selectors.Prioritized(0.6)
+    buffer = rc.ReplayBuffer(10_000, sampler=sampler, sequence_length=16, period=8, seed=0)
     envs = Recorder(gym.make_vec("CartPole-v1", 16), buffer)
     envs.reset(seed=0)
+    envs.action_space.seed(0)
     for _ in range(500):
         envs.step(envs.action_space.sample())
     envs.close()
@@ -48,13 +50,16 @@ def main(steps):
     rng = np.random.default_rng(0)
     shapes = {"in": (3, HIDDEN), "state": (HIDDEN, HIDDEN), "out": (HIDDEN, 2)}
     params = {name: jnp.asarray(rng.normal(0, 0.1, shape), jnp.float32) for name, shape in shapes.items()}
+    everything = buffer.get(
+        buffer.keys()
+    ).data  # A batch's own loss is noisy, and leans to the worst windows.
     with prefetch(buffer, 32) as batches:
         for step in range(steps):
             info, data = next(batches)
             params, per_window = update(params, data, info.weights(beta=0.6))
             buffer.update_priorities(info.key, np.asarray(per_window) + 1e-6)
             if step % 200 == 0 or step == steps - 1:
-                print(f"step {step}: loss {per_window.mean():.3f}")
+                print(f"step {step}: loss {losses(params, everything).mean():.3f}")
 
 
 if __name__ == "__main__":
