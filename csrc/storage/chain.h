@@ -122,8 +122,8 @@ class Chain {
   ChunkId current_ = 0;
   uint32_t stride_ = 0;
   Chunk* chunk_ = nullptr;
-  Body body_;
   size_t room_ = 0;
+  Body body_;
   uint64_t held_bytes_ = 0;
   ChunkStore& store_;
   ChunkSupplier& supplier_;

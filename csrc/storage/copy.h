@@ -11,20 +11,36 @@
 
 namespace replaycore {
 
+// One register where there is AVX2. It may lie anywhere.
+using Wide [[gnu::vector_size(32), gnu::aligned(1), gnu::may_alias]] = uint64_t;
+
+// Of a memcpy this large GCC makes a slow string instruction, wherever it guesses that the code is cold.
+template <size_t kBytes>
+[[gnu::always_inline]] inline void copy_piece(Byte* to, const Byte* from) {
+#ifndef REPLAYCORE_THREAD_SANITIZER
+  if constexpr (kBytes >= sizeof(Wide)) {
+    for (size_t i = 0; i < kBytes / sizeof(Wide); ++i)
+      reinterpret_cast<Wide*>(to)[i] = reinterpret_cast<const Wide*>(from)[i];
+    return;
+  }
+#endif
+  racy_copy(to, from, kBytes);
+}
+
 // Any size from kPiece to twice that, as two pieces that may overlap.
 template <size_t kPiece>
 [[gnu::always_inline]] inline void copy_in_two(Byte* to, const Byte* from, size_t bytes) {
-  racy_copy(to, from, kPiece);
-  racy_copy(to + bytes - kPiece, from + bytes - kPiece, kPiece);
+  copy_piece<kPiece>(to, from);
+  copy_piece<kPiece>(to + bytes - kPiece, from + bytes - kPiece);
 }
 
 // Any size above a cache line.
 [[gnu::always_inline]] inline void copy_in_lines(Byte* to, const Byte* from, size_t bytes) {
   for (size_t at = 0; at + kCacheLine < bytes; at += kCacheLine) {
-    racy_copy(to + at, from + at, kCacheLine);
+    copy_piece<kCacheLine>(to + at, from + at);
     asm volatile("");  // or the loop would become a call to memcpy
   }
-  racy_copy(to + bytes - kCacheLine, from + bytes - kCacheLine, kCacheLine);
+  copy_piece<kCacheLine>(to + bytes - kCacheLine, from + bytes - kCacheLine);
 }
 
 // Calls `use` with the best function for values of this size, which is not zero.
@@ -50,6 +66,25 @@ template <class Use>
 // A value's size repeats from row to row, so the branches are predicted.
 [[gnu::always_inline]] inline void copy_value(Byte* to, const Byte* from, size_t bytes) {
   if (bytes != 0) with_copier(bytes, [&](const auto& copy) { copy(to, from, bytes); });
+}
+
+inline void zero_value(Byte* to, size_t bytes) {
+  alignas(kCacheLine) static constexpr Byte kZeros[2 * kCacheLine] = {};
+  if (bytes > sizeof kZeros) return racy_zero(to, bytes);
+  copy_value(to, kZeros, bytes);
+}
+
+// For bytes that nobody is changing.
+[[gnu::always_inline]] inline bool is_same_value(const Byte* one, const Byte* other, size_t bytes) {
+  if (bytes < sizeof(Wide) || bytes > 16 * sizeof(Wide))
+    return bytes == 0 || std::memcmp(one, other, bytes) == 0;
+  Wide differences{};
+  const auto compare = [&](size_t at) {
+    differences |= *reinterpret_cast<const Wide*>(one + at) ^ *reinterpret_cast<const Wide*>(other + at);
+  };
+  for (size_t at = 0; at + sizeof(Wide) < bytes; at += sizeof(Wide)) compare(at);
+  compare(bytes - sizeof(Wide));
+  return (differences[0] | differences[1] | differences[2] | differences[3]) == 0;
 }
 
 // Copies to one place or several, around the cache, for results too large to stay in it. False if this CPU or

@@ -88,6 +88,14 @@ class StepLog {
   ChunkId current() const { return chain_.current(); }
 
   Mark mark() const { return {chain_.mark(), newest_}; }
+  // What mark() was just before an add_adjacent(1).
+  Mark mark_before_adjacent() const {
+    Mark before = mark();
+    --before.chain.records;
+    --before.newest.index;
+    before.newest.bytes -= stride_;
+    return before;
+  }
   // The first `resumed_fields` fields must have been written to the mark's newest record.
   void rewind(const Mark& mark, size_t resumed_fields);
 
@@ -96,13 +104,11 @@ class StepLog {
   Record record_at(ChunkId chunk, uint32_t index) const { return chain_.record_at(chunk, index); }
   Mark mark_at(const Record& newest) const { return {chain_.mark(), newest}; }
 
-  // Lets go of the chunks that neither `oldest` nor a later record needs.
-  void release_before(const Lock& lock, const Record& oldest) { chain_.release_before(lock, oldest.chunk); }
+  // Lets go of the chunks that neither `oldest` nor a later one needs.
+  void release_before(const Lock& lock, ChunkId oldest) { chain_.release_before(lock, oldest); }
   // Lets go of the empty ones.
   void release_spares(const Lock& lock) { chain_.release_spares(lock); }
-  bool holds_before(const Record& oldest) const {
-    return oldest.chunk != 0 && chain_.holds_before(oldest.chunk);
-  }
+  bool holds_before(ChunkId oldest) const { return oldest != 0 && chain_.holds_before(oldest); }
 
  private:
   void measure_steps();
@@ -113,8 +119,8 @@ class StepLog {
 
   Record newest_;
   uint32_t stride_ = 0;
-  ChunkPlan plan_;
   Chain chain_;
+  ChunkPlan plan_;
   const ChunkStore& store_;
   std::vector<Field> fields_;
   std::vector<FrameEncoder> encoders_;

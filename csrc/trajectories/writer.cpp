@@ -288,7 +288,7 @@ const Record& TrajectoryWriter::oldest_needed(bool of_copies) const {
 }
 
 inline bool TrajectoryWriter::holds_old_chunks(bool of_copies) {
-  return (!of_copies || copies_) && log_of(of_copies).holds_before(oldest_shared(of_copies));
+  return (!of_copies || copies_) && log_of(of_copies).holds_before(oldest_shared(of_copies).chunk);
 }
 
 void TrajectoryWriter::send() {
@@ -314,7 +314,7 @@ void TrajectoryWriter::send() {
     }
     for (const bool of_copies : {false, true}) {
       if (holds_old_chunks(of_copies) && (pending_count_ < 64 || pending_count_ % 64 == 0))
-        log_of(of_copies).release_before(lock, oldest_needed(of_copies));
+        log_of(of_copies).release_before(lock, oldest_needed(of_copies).chunk);
     }
   }
   for (table = first_table; table < outboxes_.size(); ++table) engine_.table(table).state().announce();

@@ -43,7 +43,7 @@ struct StreamLabel {
   bool is_listed = false;  // among its thread's `finished`
 };
 
-struct NumberedStream : StreamLabel, Stream {
+struct alignas(kCacheLine) NumberedStream : StreamLabel, Stream {
   using Stream::Stream;
 };
 
@@ -55,6 +55,10 @@ struct alignas(kCacheLine) Share {
     completed.runs.clear();
     completed.highest_priority = 0;
     notable.clear();
+  }
+  // Call for each of its streams in turn.
+  void count_as_begun(NumberedStream* const* stream) {
+    if (stream == begun.data() + begun.size()) begun = {begun.data(), begun.size() + 1};
   }
 
   std::span<NumberedStream* const> begun;

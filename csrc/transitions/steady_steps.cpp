@@ -20,22 +20,6 @@ constexpr size_t kMostSteadyBytes = size_t{16} << 10;
 
 }  // namespace
 
-void Stream::prefetch_state() const {
-  constexpr size_t kBusyLines = 7;
-  for (size_t line = 0; line < kBusyLines; ++line)
-    prefetch(reinterpret_cast<const Byte*>(this) + line * kCacheLine);
-}
-
-void Stream::prefetch_step() const {
-  constexpr size_t kMostBytes = 16 * kCacheLine;  // The hardware follows on from there.
-  if (!run_.open) return;
-  const size_t bytes = std::min<size_t>(2 * size_t{layout_.stride}, kMostBytes);
-  for (size_t at = 0; at < bytes + kCacheLine; at += kCacheLine) prefetch(log_.newest().bytes + at);
-  prefetch(log_.current_header());
-  prefetch(windows_.data());
-  prefetch(windows_.data() + windows_.size());
-}
-
 inline size_t Stream::count_steady(const Steps& steps, size_t first, size_t most) const {
   if (!run_.open || (steps.is_episode && first == 0)) return 0;
   const size_t room = log_.adjacent_room(most);
@@ -47,8 +31,7 @@ inline size_t Stream::count_steady(const Steps& steps, size_t first, size_t most
     const Byte* obs = steps.values[i] + first * bytes;
     if (std::memcmp(log_.newest().bytes + layout_.fields[i].offset, obs, bytes) != 0) return 0;
     const Byte* next_obs = steps.values[layout_.fields.size() + i] + first * bytes;
-    if (most == 1 || next_obs == obs + bytes || std::memcmp(next_obs, obs + bytes, (count - 1) * bytes) == 0)
-      continue;
+    if (next_obs == obs + bytes || std::memcmp(next_obs, obs + bytes, (count - 1) * bytes) == 0) continue;
     const Byte* differs = std::mismatch(next_obs, next_obs + (count - 1) * bytes, obs + bytes).first;
     count = static_cast<size_t>(differs - next_obs) / bytes + 1;
   }
@@ -75,9 +58,8 @@ inline void Stream::copy_steady(const Steps& steps, size_t first, size_t count) 
 
 inline size_t Stream::take_steady(const Steps& steps, size_t first, size_t most, double usual_priority,
                                   Completed& completed) {
-  const size_t found = count_steady(steps, first, most);
-  if (found == 0) return 0;
-  const size_t count = most == 1 ? 1 : found;
+  const size_t count = count_steady(steps, first, most);
+  if (count == 0) return 0;
   Record record = log_.newest();
   copy_steady(steps, first, count);
   log_.add_adjacent(count);
@@ -85,18 +67,19 @@ inline size_t Stream::take_steady(const Steps& steps, size_t first, size_t most,
   const uint32_t length = layout_.windows.length;
   const size_t waiting = windows_.size() - run_.first_window;
   const size_t complete = waiting + count - std::min<size_t>(waiting + count, length - 1);
-  const auto emit = [&, last = record.chunk](const Record& start, double priority) {
+  const auto emit = [&, last = record.chunk](const Window& window) {
     completed.items.emplace_back() = {
-        {{start.chunk, start.index, last}, ItemKind::kWindow, length}, priority, 0};
+        {{window.chunk, window.index, last}, ItemKind::kWindow, length}, window.priority, 0};
   };
   for (size_t left = std::min(waiting, complete); left > 0; --left, ++run_.first_window)
-    emit(windows_[run_.first_window].first, windows_[run_.first_window].priority);
-  for (size_t i = 0, stride = layout_.stride; i < count; ++i, record.bytes += stride, ++record.index) {
-    const double priority = completed.take_priority(steps, first + i, usual_priority);
+    emit(windows_[run_.first_window]);
+  for (size_t i = 0; i < count; ++i, ++record.index) {
+    const Window window{record.chunk, record.index, run_.steps + i,
+                        completed.take_priority(steps, first + i, usual_priority)};
     if (waiting + i < complete) {
-      emit(record, priority);
+      emit(window);
     } else {
-      windows_.emplace_back() = {record, run_.steps + i, priority};
+      windows_.emplace_back() = window;
     }
   }
   run_.steps += count;
@@ -110,12 +93,6 @@ inline size_t Stream::take_steady(const Steps& steps, size_t first, size_t most,
 size_t Stream::add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
   const size_t most = std::min<size_t>(rows.end - rows.first, kMostSteadyBytes / layout_.stride + 1);
   return vectorized([&] { return take_steady(steps, rows.first, most, usual_priority, completed); });
-}
-
-// Compiled apart, where the loops over rows fall away.
-[[gnu::flatten]] bool Stream::add_if_steady(const Steps& steps, size_t row, double usual_priority,
-                                            Completed& completed) {
-  return take_steady(steps, row, 1, usual_priority, completed) != 0;
 }
 
 }  // namespace replaycore

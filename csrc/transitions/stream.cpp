@@ -38,7 +38,7 @@ bool continues_row_before(const Steps& steps, size_t row, const TransitionLayout
 }  // namespace
 
 Stream::Stream(Engine& engine, const TransitionLayout& layout)
-    : layout_(layout), log_(engine), engine_(engine) {
+    : log_(engine), layout_(layout), engine_(engine) {
   log_.set_fields(layout.fields, layout.stride);
 }
 
@@ -142,7 +142,7 @@ void Stream::add_step(const Steps& steps, size_t row, double usual_priority, Com
   if (!continues(steps, row)) {
     if (run_.open) break_off(completed);
     write_observation(steps.values, row);
-    run_ = {true, 0, 0, windows_.size(), run_.cuts, false};
+    run_ = {.open = true, .first_window = windows_.size(), .cuts = run_.cuts};
     completed.runs.push_back({&lineage_, 0, true, steps.lacks_final_obs});
   } else if (layout_.windows.passes_over(run_.steps)) {
     return pass_over(steps, row);
@@ -166,14 +166,16 @@ void Stream::add_step(const Steps& steps, size_t row, double usual_priority, Com
 
   const Windows& windows = layout_.windows;
   if (windows.period == 1 || run_.steps % windows.period == 0)
-    windows_.push_back({record, run_.steps, completed.take_priority(steps, row, usual_priority)});
+    windows_.push_back(
+        {record.chunk, record.index, run_.steps, completed.take_priority(steps, row, usual_priority)});
   ++run_.steps;
   if (has_windows() && run_.steps - windows_[run_.first_window].step == windows.length)
     complete_window(completed);
   if (steps.ends_run(row)) close(completed);
 }
 
-void Stream::add_several(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+void Stream::add(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
+  if (rows.end - rows.first == 1) return add_step(steps, rows.first, usual_priority, completed);
   while (rows.first < rows.end) {
     const size_t steady = layout_.has_steady_steps() ? add_steady(steps, rows, usual_priority, completed) : 0;
     if (steady == 0) add_step(steps, rows.first, usual_priority, completed);
@@ -185,7 +187,7 @@ void Stream::add_several(const Steps& steps, Rows rows, double usual_priority, C
 
 inline void Stream::complete_window(Completed& completed) {
   const Window& window = windows_[run_.first_window++];
-  const ChunkRange range{window.first.chunk, window.first.index, log_.current()};
+  const ChunkRange range{window.chunk, window.index, log_.current()};
   completed.items.push_back(
       {{range, ItemKind::kWindow, narrow<uint32_t>(run_.steps - window.step)}, window.priority, 0});
   ++part_in(completed).items;
@@ -208,6 +210,7 @@ void Stream::commit(const Lock& lock) {
 }
 
 void Stream::rollback() {
+  if (took_steady_step_) remember_before_steady_step();
   run_ = run_before_;
   if (has_own_copy()) unstored_ = unstored_before_;
   windows_.resize(windows_before_);
@@ -227,10 +230,11 @@ std::string Stream::save(uint64_t clears) const {
   for (size_t i = run_.first_window; i < windows_.size(); ++i) append(out, windows_[i].priority);
   if (run_.is_between_items) return out.append(unstored_.begin(), unstored_.end());
 
-  const Window first = has_windows() ? windows_[run_.first_window] : Window{log_.newest(), run_.steps, 0};
+  const Window first = has_windows() ? windows_[run_.first_window]
+                                     : Window{log_.newest().chunk, log_.newest().index, run_.steps, 0};
   Cursor cursor(engine_.store());
   ValueReader reader(engine_.store());
-  require_readable(cursor.open(first.first.chunk, first.first.index));
+  require_readable(cursor.open(first.chunk, first.index));
   for (uint64_t step = first.step;; ++step) {
     const bool is_last = step == run_.steps;
     if (is_last && has_own_copy()) return out.append(unstored_.begin(), unstored_.end());
@@ -276,14 +280,13 @@ bool Stream::resume_in_place(const SavedRun& run) {
       lineage_.previous = {};
       return false;
     }
-    const auto record = [&] { return log_.record_at(cursor.record().chunk, cursor.index()); };
     for (size_t i = 0; i < run.count; ++i, cursor.advance(1))
-      windows_.push_back({record(), run.first + i, run.priority(i)});
-    mark_ = log_.mark_at(record());
+      windows_.push_back({cursor.record().chunk, cursor.index(), run.first + i, run.priority(i)});
+    mark_ = log_.mark_at(log_.record_at(cursor.record().chunk, cursor.index()));
     loaded_record_ = mark_.newest.bytes;
   }
   // From here on a rollback must not take the loaded chunks for empty ones.
-  run_before_ = {true, run.steps, run.covered, 0, {}, false};
+  run_before_ = {.open = true, .steps = run.steps, .covered = run.covered, .cuts = {}};
   windows_before_ = windows_.size();
   std::string().swap(restored_);
   rollback();
@@ -305,9 +308,10 @@ void Stream::resume() {
     if (step == run.steps) break;
     const size_t outcome_bytes = layout_.stride - layout_.reward.offset;
     racy_copy(record.bytes + layout_.reward.offset, run.take_value(outcome_bytes), outcome_bytes);
-    if (step % layout_.windows.period == 0) windows_.push_back({record, step, run.priority(windows_.size())});
+    if (step % layout_.windows.period == 0)
+      windows_.push_back({record.chunk, record.index, step, run.priority(windows_.size())});
   }
-  run_ = {true, run.steps, run.covered, 0, {}, false};
+  run_ = {.open = true, .steps = run.steps, .covered = run.covered, .cuts = {}};
   std::string().swap(restored_);
 }
 

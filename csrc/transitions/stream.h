@@ -1,7 +1,7 @@
 // One stream of steps, and the windows that it has begun. Used by one thread at a time.
 //
 // Changes come in transactions: begin(), then any adds and closes, then commit() once their items are in the
-// table, or rollback().
+// table, or rollback(). One steady step may stand for both the begin() and the add.
 #pragma once
 
 #include <string>
@@ -23,6 +23,17 @@ struct Completed {
   std::vector<NewItem> items;
   std::vector<RunPart> runs;
   double highest_priority = 0;  // of those that were given, and that a window took
+};
+
+struct NumberedStream;
+struct Share;
+
+// What is the same for all the streams of one write.
+struct Call {
+  const Steps& steps;
+  const ChunkPlan& plan;
+  uint64_t clears;
+  double usual_priority;
 };
 
 class Stream {
@@ -47,12 +58,12 @@ class Stream {
     remember();
   }
   // These two append the items that they complete.
-  void add(const Steps& steps, Rows rows, double usual_priority, Completed& completed) {
-    if (rows.end - rows.first != 1) return add_several(steps, rows, usual_priority, completed);
-    if (!layout_.has_steady_steps() || !add_if_steady(steps, rows.first, usual_priority, completed))
-      add_step(steps, rows.first, usual_priority, completed);
-  }
+  void add(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
   void close(Completed& completed, Ending ending = Ending::kClosed);
+  // These two need a layout that has steady steps, and no begin(). The first adds the row if it is one. The
+  // second gives each stream the row of its number, up to the first whose row is not, and returns how many.
+  static bool add_if_steady(NumberedStream* const* stream, const Call& call, size_t row, Share& share);
+  static size_t add_while_steady(std::span<NumberedStream* const> streams, const Call& call, Share& share);
   // Whether commit() has any chunk to let go. If not, it may be left out.
   bool has_surplus() const { return log_.holds_before(oldest_needed()); }
   void commit(const Lock& lock);
@@ -60,9 +71,8 @@ class Stream {
   // For reserving chunks, and for giving back those that a rollback left unused.
   StepLog& log() { return log_; }
 
-  // Of many streams, one that is soon to take a step: first the object, and a little later what it points to.
-  void prefetch_state() const;
-  void prefetch_step() const;
+  // Call before the first of these takes its step, so that the later ones' cache misses overlap.
+  static void prefetch_ahead(std::span<NumberedStream* const> streams, size_t stride);
 
   // Whether this row's `obs` is the `next_obs` of the last step.
   bool continues(const Steps& steps, size_t row);
@@ -83,7 +93,8 @@ class Stream {
 
  private:
   struct Window {
-    Record first;
+    ChunkId chunk;  // These two are its first record.
+    uint32_t index;
     uint64_t step;
     double priority;
   };
@@ -95,34 +106,37 @@ class Stream {
   };
   struct Run {
     bool open = false;
+    bool is_between_items = false;  // Then the last observation is not in the newest record.
     uint64_t steps = 0;
     uint64_t covered = 0;     // steps up to the end of the last complete window
     size_t first_window = 0;  // Those before it in `windows_` are complete.
     Cuts cuts;
-    bool is_between_items = false;  // Then the last observation is not in the newest record.
   };
 
-  void add_several(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
   void add_step(const Steps& steps, size_t row, double usual_priority, Completed& completed);
   // Returns how many of the rows it took, from the first on.
   size_t add_steady(const Steps& steps, Rows rows, double usual_priority, Completed& completed);
-  bool add_if_steady(const Steps& steps, size_t row, double usual_priority, Completed& completed);
+  bool is_steady(const TransitionLayout& layout, const Call& call, size_t row) const;
+  static bool try_steady(const TransitionLayout& layout, NumberedStream* const* stream, const Call& call,
+                         size_t row, Share& share);
+  bool take_one_steady(const TransitionLayout& layout, const Call& call, size_t row, Completed& completed);
+  void remember_before_steady_step();
   size_t count_steady(const Steps& steps, size_t first, size_t most) const;
   void copy_steady(const Steps& steps, size_t first, size_t count) const;
   size_t take_steady(const Steps& steps, size_t first, size_t most, double usual_priority,
                      Completed& completed);
-  const Record& oldest_needed() const {
-    return has_windows() ? windows_[run_.first_window].first : log_.newest();
+  ChunkId oldest_needed() const {
+    return has_windows() ? windows_[run_.first_window].chunk : log_.newest().chunk;
   }
   void begin_in_full(uint64_t clears);
+  void compact_windows() {
+    if (2 * run_.first_window < windows_.size()) return;
+    windows_.erase(windows_.begin(),
+                   windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
+  }
   void remember() {
-    if (run_.first_window == windows_.size()) {
-      windows_.clear();
-      run_.first_window = 0;
-    } else if (2 * run_.first_window >= windows_.size()) {
-      windows_.erase(windows_.begin(),
-                     windows_.begin() + static_cast<ptrdiff_t>(std::exchange(run_.first_window, 0)));
-    }
+    compact_windows();
+    took_steady_step_ = false;
     run_before_ = run_;
     windows_before_ = windows_.size();
     mark_ = log_.mark();
@@ -148,17 +162,18 @@ class Stream {
   bool has_own_copy() const { return run_.is_between_items || layout_.has_mutable_obs; }
   bool has_windows() const { return run_.first_window < windows_.size(); }
 
-  // What every step uses comes first, and ends within the log.
-  const TransitionLayout& layout_;
+  // What a steady step uses comes first, and ends within the log.
+  Lineage lineage_;
   std::vector<Window> windows_;
   Run run_;
-  Lineage lineage_;
   uint64_t clears_ = 0;
+  bool took_steady_step_ = false;  // and so remembered nothing
+  StepLog log_;
+
+  const TransitionLayout& layout_;
   Run run_before_;  // These three are as of begin().
   size_t windows_before_ = 0;
   StepLog::Mark mark_;
-  StepLog log_;
-
   Engine& engine_;
   const Byte* loaded_record_ = nullptr;  // the one that it resumed from in place
   std::string restored_;                 // a run from a checkpoint, until it is resumed

@@ -11,10 +11,28 @@ namespace {
 constexpr size_t kMostPartRows = 512;
 constexpr size_t kUsualLeastPartRows = 32;
 constexpr size_t kPartBytes = size_t{4} << 20;
-constexpr size_t kMostKeptItems = 4096;  // room in a thread's list, between calls
-constexpr size_t kStreamsAhead = 8;
+constexpr size_t kMostKeptItems = 4096;       // room in a thread's list, between calls
 constexpr size_t kBytesWorthOfStream = 1024;  // What copying takes as long as a stream's own work.
 constexpr size_t kLeastWorkOfThread = size_t{512} << 10;
+
+// These two say which rows each stream gets. add_steady() returns how many of the streams, from the first on,
+// took theirs as one steady step.
+struct RowOfItsNumber {
+  Rows operator()(const NumberedStream& stream) const { return {stream.number, stream.number + 1}; }
+  static size_t add_steady(std::span<NumberedStream* const> streams, const Call& call, Share& share) {
+    return Stream::add_while_steady(streams, call, share);
+  }
+};
+
+struct SameRows {
+  Rows operator()(const NumberedStream& /*stream*/) const { return rows; }
+  size_t add_steady(std::span<NumberedStream* const> streams, const Call& call, Share& share) const {
+    return rows.end - rows.first == 1 && Stream::add_if_steady(streams.data(), call, rows.first, share) ? 1
+                                                                                                        : 0;
+  }
+
+  Rows rows;
+};
 
 // A part lies beside the steps that it replaces until it is in, so it is a small share of the buffer.
 size_t rows_in_a_part(const TransitionLayout& layout, uint64_t max_size, uint64_t max_bytes) {
@@ -70,16 +88,18 @@ template <class RowsOf>
 [[gnu::always_inline]] inline void TransitionWriter::fill(Share& share,
                                                           std::span<NumberedStream* const> streams,
                                                           const Call& call, const RowsOf& rows_of) {
+  const bool were_begun = !share.begun.empty();
+  if (!were_begun) share.begun = streams.first(0);
   for (size_t i = 0; i < streams.size(); ++i) {
-    if (i + kStreamsAhead < streams.size()) {
-      streams[i + kStreamsAhead]->prefetch_state();
-      streams[i + kStreamsAhead / 2]->prefetch_step();
+    if (layout_.has_steady_steps()) {
+      i += rows_of.add_steady(streams.subspan(i), call, share);
+      if (i == streams.size()) break;
+    } else if (streams.size() > 1) {
+      Stream::prefetch_ahead(streams.subspan(i), layout_.stride);
     }
     NumberedStream& stream = *streams[i];
-    if (i == share.begun.size()) {
-      stream.begin(call.plan, call.clears);
-      share.begun = streams.first(i + 1);
-    }
+    if (!were_begun) stream.begin(call.plan, call.clears);
+    share.count_as_begun(&streams[i]);
     const Rows rows = rows_of(stream);
     if (rows.first == rows.end) stream.close(share.completed);
     stream.add(call.steps, rows, call.usual_priority, share.completed);
@@ -167,7 +187,7 @@ void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const
 }
 
 void TransitionWriter::add_rows(ThreadStreams& thread, const Steps& steps, size_t first, size_t end) {
-  transact(thread, steps, [&](const NumberedStream& /*stream*/) { return Rows{first, end}; });
+  transact(thread, steps, SameRows{{first, end}});
 }
 
 // Whether memory allows it is known for sure only on trying.
@@ -242,7 +262,7 @@ size_t TransitionWriter::threads_for(size_t streams) const {
 void TransitionWriter::add_batch(const Steps& steps, const Byte* mask) {
   ThreadStreams& thread = registry_->begin_call();
   registry_->touch_rows(thread, steps, mask);
-  const auto rows_of = [](const NumberedStream& stream) { return Rows{stream.number, stream.number + 1}; };
+  const RowOfItsNumber rows_of;
   if (const size_t parts = threads_for(thread.touched.size()); parts > 1) {
     try {
       return transact(thread, steps, rows_of, parts);

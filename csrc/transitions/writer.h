@@ -38,13 +38,6 @@ class TransitionWriter {
   void restore_stream(const SavedStream& saved) { registry_->restore(saved); }
 
  private:
-  struct Call {
-    const Steps& steps;
-    const ChunkPlan& plan;
-    uint64_t clears;
-    double usual_priority;
-  };
-
   void update_plan(ThreadStreams& thread) const;
   void roll_back(std::span<NumberedStream* const> streams);
   size_t threads_for(size_t streams) const;

@@ -106,7 +106,7 @@ LIMITED = {
 
 
 @pytest.mark.parametrize("kind", [Vectors(), Nested()], ids=["vectors", "frames"])
-@pytest.mark.parametrize("windows", [{"n_step": 3}, {"sequence_length": 4, "period": 2}], ids=str)
+@pytest.mark.parametrize("windows", [{}, {"n_step": 3}, {"sequence_length": 4, "period": 2}], ids=str)
 @pytest.mark.parametrize("limiter", LIMITED)
 def test_a_call_under_a_rate_limiter_is_all_or_nothing(limiter, windows, kind):
     assert run(Driver(3, 16, kind=kind, **windows, **LIMITED[limiter]), 150).refusals > 0

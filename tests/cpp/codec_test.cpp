@@ -470,7 +470,7 @@ TEST(codec, any_stacks_come_back_through_rewinds_and_recycled_chunks) {
         kept.resize(count);
       }
       while (kept.size() > 3) kept.pop_front();
-      if (!kept.empty()) log.release_before(Lock(replay.engine().arena()), kept.front().first);
+      if (!kept.empty()) log.release_before(Lock(replay.engine().arena()), kept.front().first.chunk);
       for (size_t i = 0; i < 2; ++i) {
         ValueReader reader(replay.engine().store());
         std::vector<Bytes> values;  // The reader copies shared frames from the value before.
