@@ -17,6 +17,7 @@ struct ChunkDemand {
 
 inline ChunkPlan plan_chunks(const ChunkDemand& demand) {
   constexpr size_t kUsualSteps = 64;
+  constexpr size_t kEfficientSteps = 16;
   constexpr size_t kLeastBytes = size_t{32} << 10;
   constexpr size_t kMostBytes = size_t{8} << 20;
 
@@ -25,8 +26,10 @@ inline ChunkPlan plan_chunks(const ChunkDemand& demand) {
   const size_t most_bytes =
       demand.max_bytes == 0 ? kMostBytes : std::min(kMostBytes, per_writer(demand.max_bytes / 64));
   if (!demand.departs_in_order) return {demand.item_steps, 0, demand.item_steps, most_bytes, true};
-  const size_t share =
-      std::max<size_t>(per_writer(demand.stored_steps / (demand.is_compressed ? 128 : 32)), 2);
+  const size_t steps = per_writer(demand.stored_steps);
+  // Moving to the next chunk costs several steps' time, so short ones are worth a larger share.
+  const size_t share = std::max<size_t>(
+      demand.is_compressed ? steps / 128 : std::max(steps / 32, std::min(steps / 16, kEfficientSteps)), 2);
   return {std::max(std::min(share, kUsualSteps), demand.item_steps / 8), kLeastBytes, share, most_bytes,
           true};
 }

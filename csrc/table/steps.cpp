@@ -6,8 +6,8 @@
 namespace replaycore {
 namespace {
 
-constexpr size_t kRunsAhead = 8;
-constexpr SlotId kSlotsAhead = 24;
+constexpr size_t kRunsAhead = 12;
+constexpr SlotId kSlotsAhead = 48;
 
 // Gathers the pins or unpins of consecutive items that read the same chunks.
 template <void (ChunkStore::*kApply)(const Lock&, ChunkRange, uint32_t)>
@@ -41,9 +41,15 @@ inline void Items::prefetch_run(std::span<const RunPart> later, std::span<const 
   prefetch_near(later[2 * kRunsAhead].lineage);
   prefetch_near(&later[2 * kRunsAhead].lineage->current);
   episodes_->prefetch_entry(later[kRunsAhead].lineage->current.entry);
-  if (items.size() > kRunsAhead)
-    prefetch_near(&store_.heap().table().mapped(items[kRunsAhead].place.range.first));
-  if (slot + kRunsAhead < live_.extent()) episodes_->prefetch_spot(slot + kRunsAhead);
+  const auto prefetch_chunks = [&](ChunkRange range) {
+    prefetch_near(&store_.heap().table().mapped(range.first));
+    prefetch_near(&store_.heap().table().mapped(range.last));
+  };
+  if (items.size() > kRunsAhead) prefetch_chunks(items[kRunsAhead].place.range);
+  if (const SlotId victim = slot + kRunsAhead; victim < live_.extent() && slots_.is_live(victim)) {
+    episodes_->prefetch_entry(slots_.episode(victim).load());
+    prefetch_chunks(slots_.range(victim));
+  }
 }
 
 [[gnu::flatten]] void Items::insert_steps(const Lock& lock, std::span<const NewItem> items,

@@ -7,7 +7,7 @@
 namespace replaycore {
 namespace {
 
-constexpr size_t kStreamsAhead = 8;
+constexpr size_t kStreamsAhead = 16;
 constexpr size_t kBusyLines = 4;                     // of a stream
 constexpr size_t kMostBytesAhead = 16 * kCacheLine;  // The hardware follows on from there.
 constexpr size_t kLeastWindowRoom = 8;
@@ -20,11 +20,14 @@ void Stream::prefetch_ahead(std::span<NumberedStream* const> streams, size_t str
     prefetch_near(reinterpret_cast<const Byte*>(streams[kStreamsAhead]) + line * kCacheLine);
   const Stream& soon = *streams[kStreamsAhead / 2];
   if (!soon.run_.open) return;
-  const Byte* line = soon.log_.newest().bytes;
-  for (const Byte* end = line + std::min(2 * stride, kMostBytesAhead); line < end; line += 2 * kCacheLine) {
-    prefetch_near(line);
-    prefetch_near(line + kCacheLine);
-  }
+  const bool stays = soon.log_.adjacent_room(1) != 0;
+  const Byte* const record = soon.log_.newest().bytes;
+  const size_t bytes = std::min((stays ? 2 : 1) * stride, kMostBytesAhead);
+  for (size_t at = 0; at < bytes; at += kCacheLine) prefetch(record + at);
+  prefetch(record + bytes - 1);
+  // Moving to another chunk uses all of a stream.
+  for (size_t line = kBusyLines; !stays && line < sizeof(NumberedStream) / kCacheLine; ++line)
+    prefetch(reinterpret_cast<const Byte*>(streams[kStreamsAhead / 2]) + line * kCacheLine);
   prefetch_near(soon.log_.current_header());
   prefetch_near(soon.windows_.data() + soon.run_.first_window);
   prefetch_near(soon.windows_.data() + soon.windows_.size());
@@ -56,9 +59,9 @@ inline bool Stream::take_one_steady(const TransitionLayout& layout, const Call& 
   const Window window{record.chunk, record.index, run_.steps,
                       completed.take_priority(call.steps, row, call.usual_priority)};
   const Window& whole = length > 1 ? windows_[run_.first_window] : window;
-  completed.items.emplace_back() = {
-      {{whole.chunk, whole.index, record.chunk}, ItemKind::kWindow, length}, whole.priority, 0};
-  completed.runs.emplace_back() = {&lineage_, 1};
+  completed.items.push_back(
+      {{{whole.chunk, whole.index, record.chunk}, ItemKind::kWindow, length}, whole.priority, 0});
+  completed.runs.push_back({&lineage_, 1});
 
   Byte* const next = record.bytes + layout.stride;
   const Field* const obs = layout.fields.data();
@@ -76,7 +79,7 @@ inline bool Stream::take_one_steady(const TransitionLayout& layout, const Call& 
 
   bool has_left_chunk = false;
   if (length > 1) {
-    windows_.emplace_back() = window;
+    windows_.push_back(window);
     has_left_chunk = whole.chunk != windows_[++run_.first_window].chunk;
   }
   ++run_.cuts.windows;
