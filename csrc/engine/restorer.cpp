@@ -165,7 +165,9 @@ SavedItem Restorer::convert(const ItemEntry& entry) const {
 
 void Restorer::load_table(size_t table, const TableCounters& counters, std::span<const ItemEntry> items) {
   link_chunks();
-  const SavedItems saved{items.size(), [&](size_t i) { return convert(items[i]); }};
+  const auto highest =
+      static_cast<size_t>(std::ranges::max_element(items, {}, &ItemEntry::key) - items.begin());
+  const SavedItems saved{items.size(), highest, [&](size_t i) { return convert(items[i]); }};
   const Lock lock(engine_.arena());
   engine_.table(table).restore(lock, counters, saved, choose_first_key(items));
 }

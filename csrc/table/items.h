@@ -33,6 +33,7 @@ struct SavedItem {
 // Made one at a time, so that loading needs no second list of them.
 struct SavedItems {
   size_t count;
+  size_t highest;  // the one with the highest key
   std::function<SavedItem(size_t)> at;
 };
 

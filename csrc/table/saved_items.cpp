@@ -44,10 +44,7 @@ void Items::reserve(const Lock& lock, size_t extent, size_t items) {
 
 uint64_t Items::restore(const Lock& lock, size_t extent, const SavedItems& items, uint64_t next_key) {
   if (items.count > 0) {  // New keys carry on round the same circle of home slots.
-    SavedItem newest = items.at(0);
-    for (size_t i = 1; i < items.count; ++i) {
-      if (const SavedItem saved = items.at(i); saved.item.key > newest.item.key) newest = saved;
-    }
+    const SavedItem newest = items.at(items.highest);
     require_sound(newest.slot < extent, "an item in an impossible slot");
     keys_.align(newest.item.key, newest.slot);
     next_key += (newest.slot + 1 + arrays_.capacity() - keys_.home(next_key)) % arrays_.capacity();

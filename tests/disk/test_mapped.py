@@ -263,6 +263,7 @@ def test_opening_reads_no_step_and_sampling_keeps_none(tmp_path):
 def test_segments_grow_with_the_buffer_and_are_written_and_read_in_parts(tmp_path, monkeypatch):
     grouped = segments.grouped
     monkeypatch.setattr(segments, "PART_BYTES", 4096)
+    monkeypatch.setattr(segments, "READ_BYTES", 4096)
     monkeypatch.setattr(
         segments, "grouped", lambda numbers, starts, size=4096: grouped(numbers, starts, size)
     )

@@ -87,7 +87,7 @@ class Checkpoint:
                 loading.map_pieces(pieces.tolist(), offsets[pieces].tolist(), file, segment["bytes"])
                 continue
             with segments.Reader(self._files, segment) as reader:
-                for part in segments.grouped(pieces, offsets[pieces]):
+                for part in segments.grouped(pieces, offsets[pieces], segments.READ_BYTES):
                     start = offsets[part[0]]
                     data = reader.read(int(start), int(np.max(offsets[part] + sizes[part])))
                     loading.load_pieces(part.tolist(), (offsets[part] - start).tolist(), data)

@@ -3,11 +3,11 @@
 import json
 import os
 import struct
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from replaycore._base.arrays import Array
 from replaycore._base.pickling import PrivateError
@@ -73,10 +73,10 @@ class Pieces(NamedTuple):
 def encode(manifest: dict[str, Any], sections: Iterable[Any]) -> Iterator[Any]:
     text = json.dumps(manifest).encode()
     head = _HEADER.pack(_MAGIC, VERSION, len(text)) + text
-    checksum = zlib.crc32(head)
+    checksum = crc32(head)
     yield head
     for section in sections:
-        checksum = zlib.crc32(section, checksum)
+        checksum = crc32(section, checksum)
         yield section
     yield _CHECKSUM.pack(checksum)
 
@@ -94,9 +94,9 @@ class Index:
         if self._end < _HEADER.size:
             raise damaged(self._where, "its index is cut short")
         _, version, length = _HEADER.unpack(header)
-        checksum = zlib.crc32(header)
+        checksum = crc32(header)
         for start in range(_HEADER.size, self._end, _READ_BYTES):
-            checksum = zlib.crc32(file.read(min(_READ_BYTES, self._end - start)), checksum)
+            checksum = crc32(file.read(min(_READ_BYTES, self._end - start)), checksum)
         if file.read() != _CHECKSUM.pack(checksum):
             raise damaged(self._where, "its index is cut short or fails its checksum")
         if version > VERSION:

@@ -1,12 +1,12 @@
 """A checkpoint's segments as an engine's heap, read where they lie."""
 
 import contextlib
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from replaycore._base import core
 from replaycore._base.arrays import Array
@@ -34,7 +34,7 @@ class MappedSteps:
         """Checks these segments as they are mapped, so even if their files have been deleted."""
         for number in sorted(set(numbers) - self._verified):
             segment = self.segments[number]
-            checksum = zlib.crc32(self._engine.mapped_bytes(self.addresses[number], segment["bytes"]))
+            checksum = crc32(self._engine.mapped_bytes(self.addresses[number], segment["bytes"]))
             segments.check_checksum(self.path, segment, checksum)
             self._verified.add(number)
 

@@ -1,11 +1,11 @@
 """Saving an engine's contents to a checkpoint's files."""
 
 import itertools
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from replaycore._base import core
 from replaycore._base.arrays import Array
@@ -136,7 +136,7 @@ def _write_segment(saving: core.Saving, parts: list[Array], target: Files) -> di
         for numbers in parts:
             data = saving.piece_contents(numbers.tolist())
             segment["bytes"] += len(data)
-            segment["crc32"] = zlib.crc32(data.data, segment["crc32"])
+            segment["crc32"] = crc32(data.data, segment["crc32"])
             yield data
 
     target.write_segment(segment["name"], contents())

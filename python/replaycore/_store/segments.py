@@ -1,16 +1,17 @@
 """Reading a checkpoint's segments, in parts, with their sizes and checksums checked."""
 
 import os
-import zlib
 from typing import Any, BinaryIO
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from replaycore._base.arrays import Array
 from replaycore._store import index
 from replaycore._store.folder import Files
 
 PART_BYTES = 2**24
+READ_BYTES = 2**20  # Stays in the processor's cache from being read to being checked and copied.
 
 
 def grouped(numbers: Array, starts: Array, size: int = PART_BYTES) -> list[Array]:
@@ -61,10 +62,10 @@ class Reader:
         return self._take(end - start)
 
     def _pass_to(self, offset: int) -> None:
-        for start in range(self._file.tell(), offset, PART_BYTES):
-            self._take(min(PART_BYTES, offset - start))
+        for start in range(self._file.tell(), offset, READ_BYTES):
+            self._take(min(READ_BYTES, offset - start))
 
     def _take(self, size: int) -> bytes:
         data = self._file.read(size)
-        self._checksum = zlib.crc32(data, self._checksum)
+        self._checksum = crc32(data, self._checksum)
         return data
