@@ -15,12 +15,15 @@ inline constexpr size_t kRawHeader = 4;
 inline constexpr size_t kPatchHeader = 8;
 inline constexpr size_t kPatchEntry = 5;
 inline constexpr size_t kLeastPatchedFrame = 32;
+inline constexpr size_t kPatchGroupWords = 64;  // between looks at the budget
 inline constexpr size_t kNoPatch = SIZE_MAX;
 
 // Writes the entries that turn `base` into `frame` and returns their count, or kNoPatch if they would take
 // more than `budget` bytes. `entries` needs room for patch_room(budget, size).
 size_t make_patch(const Byte* base, const Byte* frame, size_t size, size_t budget, Byte* entries);
-inline size_t patch_room(size_t budget, size_t size) { return budget + (size / 1020 + 32) * kPatchEntry; }
+inline size_t patch_room(size_t budget, size_t size) {
+  return budget + (size / 1020 + kPatchGroupWords + 2) * kPatchEntry;
+}
 
 // Safe for any entries at all, given a frame of at least four bytes.
 inline void apply_patch(const Byte* entries, size_t count, Byte* frame, size_t size) {
