@@ -1,6 +1,7 @@
 """Cutting batches up, and putting them together."""
 
 import collections
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,6 +24,12 @@ def as_write(steps: ReplaySample, has_priority: bool) -> Write:
     info, data = steps
     values = {name: data.get(name) for name in Write._fields}
     return Write(**values)._replace(priority=info.priority if has_priority else None)
+
+
+def row_bytes(batch: ReplaySample) -> int:
+    """What one row takes once it is unpacked."""
+    columns = (column for column in nests.leaves(batch) if column is not None)
+    return sum(math.prod(column.shape[1:]) * column.dtype.itemsize for column in columns)
 
 
 class RowQueue:

@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replaycore._base import nests
 from replaycore._base.deadline import Deadline
 from replaycore._ray.sharded.config import Config
 from replaycore._ray.sharded.reading import Reading, Supply, shares_of
-from replaycore._ray.sharded.rows import RowQueue, interleave
+from replaycore._ray.sharded.rows import RowQueue, interleave, row_bytes
 from replaycore._ray.sharded.shards import Call, Shards
 from replaycore._schema.sample import ReplaySample
 from replaycore.errors import DeadlineExceededError, ReverbError
@@ -59,10 +58,12 @@ class Sampler:
             while self._rows.size < count:
                 if self._request is None:
                     self._request = self._send(count - self._rows.size, self._await_items(count, deadline))
-                self._collect(self._request, deadline)
+                shares, replies = self._request.shares, self._receive(self._request, deadline)
                 known = [shard for shard in self._shards.live() if shard in self._supplies]
                 if self._prefetches and self._may_recur and self._obstacle(known, count) is None:
                     self._request = self._send(self._block_size(count), known)
+                if any(replies.values()):  # Unpacked last, so that the shards work meanwhile.
+                    self._rows.put(self._merged(replies, shares))
             self._may_recur = True
             return self._rows.take(count)
         finally:
@@ -134,7 +135,7 @@ class Sampler:
         }
         return _Request(calls, dict(zip(live, shares, strict=True)))
 
-    def _collect(self, request: _Request, deadline: Deadline) -> None:
+    def _receive(self, request: _Request, deadline: Deadline) -> dict[int, ReplaySample | None]:
         try:
             results = self._shards.receive(request.calls, deadline)
         except (DeadlineExceededError, KeyboardInterrupt):
@@ -144,24 +145,24 @@ class Sampler:
             raise
         self._request = None
         self._supplies |= {shard: supply for shard, (supply, _) in results.items()}
-        parts = {shard: rows for shard, (_, rows) in results.items() if rows is not None}
-        if not parts:
-            return
+        replies = {shard: rows for shard, (_, rows) in results.items()}
+        self._row_bytes = next(map(row_bytes, filter(None, replies.values())), self._row_bytes)
+        return replies
+
+    def _merged(self, replies: dict[int, ReplaySample | None], asked: dict[int, float]) -> ReplaySample:
+        parts = {shard: rows for shard, rows in replies.items() if rows is not None}
         block, origins = interleave(parts, self._random)
         # The chance that this shard was picked, among those that could have given rows.
         shares, sizes = np.zeros(len(self._shards.actors)), np.zeros(len(self._shards.actors), np.int64)
-        for shard in results:
+        for shard in replies:
             sizes[shard] = self._shards.statuses[shard].size
-            shares[shard] = request.shares[shard] if shard in parts or self._supplies[shard].size else 0
+            shares[shard] = asked[shard] if shard in parts or self._supplies[shard].size else 0
         shares /= shares.sum()
         if self._reading.view is not None:
-            shares[list(results)] *= self._to_whole_buffer(list(results))
+            shares[list(replies)] *= self._to_whole_buffer(list(replies))
         block.info.probability[:] *= shares[origins]
         block.info.table_size[:] += sizes.sum() - sizes[origins]
-        self._row_bytes = sum(column.nbytes for column in nests.leaves(block) if column is not None) // len(
-            origins
-        )
-        self._rows.put(block)
+        return block
 
     def _to_whole_buffer(self, shards: list[int]) -> list[float]:
         """A view reports the buffer's probabilities. These factors take each shard's share of it to those."""
