@@ -139,17 +139,26 @@ void SumTree::insert(SlotId slot, Ranking ranking) {
     header_->last_priority = ranking.priority;
     weigh({&header_->last_priority, 1}, &header_->last_weight);
   }
-  set(slot, header_->last_weight);
+  set({&slot, 1}, &header_->last_weight);
 }
 
-void SumTree::set(SlotId slot, float weight) {
-  const auto node = static_cast<uint32_t>(slot / kFanOut);
-  if (unsettled_count_ == 0 || unsettled_[unsettled_count_ - 1] != node) {
-    if (unsettled_count_ == kMostUnsettled) settle();
-    unsettled_[unsettled_count_++] = node;
-  }
+void SumTree::set(std::span<const SlotId> slots, const float* weights) {
+  if (unsettled_count_ + slots.size() > kMostUnsettled) settle();
   if (header_->version.load() % 2 == 0) header_->version.add(1);
-  levels_[0][node].weights[slot % kFanOut].store(weight);
+  Node* const nodes = levels_[0];
+  size_t count = unsettled_count_;
+  for (size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i] == kNoSlot) continue;
+    const auto node = static_cast<uint32_t>(slots[i] / kFanOut);
+    if (count == 0 || unsettled_[count - 1] != node) unsettled_[count++] = node;
+    nodes[node].weights[slots[i] % kFanOut].store(weights[i]);
+  }
+  unsettled_count_ = count;
+}
+
+void SumTree::erase(SlotId slot) {
+  const float none = 0;
+  set({&slot, 1}, &none);
 }
 
 void SumTree::settle() {

@@ -34,14 +34,14 @@ class SumTree final : public Selector {
 
   void insert(SlotId slot, Ranking ranking) override;
   void update(SlotId slot, Ranking ranking) override { insert(slot, ranking); }
-  void erase(SlotId slot) override { set(slot, 0); }
+  void erase(SlotId slot) override;
   [[gnu::noinline]] void settle() override;
   Pick pick(Random& random) override;
   void rebuild(const RankingOf& ranking_of) override;
 
-  // For many updates at once: weigh() them before locking, then set() each.
+  // For many updates at once: weigh() them before locking, then set() up to 1,024. It passes over kNoSlot.
   [[gnu::noinline]] void weigh(std::span<const double> priorities, float* weights) const;
-  void set(SlotId slot, float weight);
+  void set(std::span<const SlotId> slots, const float* weights);
   double largest_priority() const { return largest_priority_; }
 
   const Cell<float>& weight_of(SlotId slot) const {

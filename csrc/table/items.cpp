@@ -220,13 +220,10 @@ size_t Items::update(const Lock& lock, std::span<const uint64_t> keys, std::span
     if (queue_) continue;
     const Ranking ranking{priorities[i], next_stamp(lock)};
     if (stamps_ != nullptr) stamps_[slot].store(ranking.stamp);
-    if (sample_tree_ != nullptr) {
-      sample_tree_->set(slot, weights[i]);
-    } else {
-      sample_selector_->update(slot, ranking);
-    }
+    if (sample_tree_ == nullptr) sample_selector_->update(slot, ranking);
     if (!options_.remover.is_ordered()) victim_selector_->update(slot, ranking);
   }
+  if (sample_tree_ != nullptr && applied > 0) sample_tree_->set({found, keys.size()}, weights);
   if (episodes_ && sample_tree_ != nullptr) episodes_->note_reweighed(lock, {found, keys.size()});
   state_.raise_default_priority(lock, highest);
   return applied;

@@ -46,10 +46,11 @@ class RowSink {
   size_t keep_confirmed(const Slots& slots, std::span<Candidate> candidates, uint32_t samples,
                         size_t table_size) {
     const size_t staged = stage(slots, candidates);
-    for (size_t i = 0; i < staged; ++i) {
-      if (!slots.confirm(candidates[i], samples)) return i;
-      accept(candidates[i], table_size);
-    }
+    // Each confirmation waits for the stores before it, so there are none in between.
+    size_t kept = 0;
+    while (kept < staged && slots.confirm(candidates[kept], samples)) ++kept;
+    accept(candidates.first(kept), table_size);
+    if (kept < staged) return kept;
     if (staged < candidates.size() && !was_overtaken() && slots.confirm(candidates[staged], 0)) {
       fail(Fault::kCorrupt, "an item's stored steps are damaged");
     }
@@ -67,14 +68,18 @@ class RowSink {
   const uint32_t* positions = nullptr;
 
  private:
-  // Keeps the next staged row.
-  void accept(const Candidate& candidate, size_t table_size) {
-    const size_t row = position(rows++);
-    info.key[row] = candidate.key;
-    info.probability[row] = candidate.probability;
-    info.table_size[row] = static_cast<int64_t>(table_size);
-    info.priority[row] = candidate.priority;
-    info.times_sampled[row] = candidate.times_sampled();
+  // Keeps the next staged rows.
+  void accept(std::span<const Candidate> confirmed, size_t table_size) {
+    const InfoColumns out = info;
+    size_t next = std::exchange(rows, rows + confirmed.size());
+    for (const Candidate& candidate : confirmed) {
+      const size_t row = position(next++);
+      out.key[row] = candidate.key;
+      out.probability[row] = candidate.probability;
+      out.table_size[row] = static_cast<int64_t>(table_size);
+      out.priority[row] = candidate.priority;
+      out.times_sampled[row] = candidate.times_sampled();
+    }
   }
 };
 

@@ -221,7 +221,7 @@ Byte* TrajectoryBatch::claim(Column& column, size_t first_row, size_t row_count,
 }
 
 void TrajectoryBatch::check_length(const Column& column, const std::string& name, size_t steps) const {
-  for (size_t row = 0; row < rows; ++row) {
+  for (size_t row = 0; row < (allows_ragged_ ? rows : 1); ++row) {
     if (column.length(row) == steps) continue;
     fail(Fault::kValue, "sample: ", name, " should have ", steps, " steps, but an item has ",
          column.length(row));
@@ -229,6 +229,7 @@ void TrajectoryBatch::check_length(const Column& column, const std::string& name
 }
 
 size_t TrajectoryBatch::pad(Column& column) const {
+  if (!allows_ragged_) return column.length(0);
   size_t longest = 0;
   for (size_t row = 0; row < rows; ++row) longest = std::max(longest, column.length(row));
   if (longest * rows == column.ends[rows - 1]) return longest;
