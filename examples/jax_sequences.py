@@ -50,9 +50,8 @@ def main(steps):
     rng = np.random.default_rng(0)
     shapes = {"in": (3, HIDDEN), "state": (HIDDEN, HIDDEN), "out": (HIDDEN, 2)}
     params = {name: jnp.asarray(rng.normal(0, 0.1, shape), jnp.float32) for name, shape in shapes.items()}
-    everything = buffer.get(
-        buffer.keys()
-    ).data  # A batch's own loss is noisy, and leans to the worst windows.
+    # A batch's own loss is noisy, and leans to the worst windows.
+    everything = buffer.get(buffer.keys()).data
     with prefetch(buffer, 32) as batches:
         for step in range(steps):
             info, data = next(batches)

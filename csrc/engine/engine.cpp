@@ -73,9 +73,8 @@ void Engine::check_editable(const char* operation) const {
   if (store_.heap().is_mapped()) {
     arena_.check_open();
     fail(Fault::kState, operation,
-         ": the steps of a mapped checkpoint cannot change. Load it without mmap, and with directory= if it "
-         "is "
-         "too large for memory");
+         ": the steps of a mapped checkpoint cannot change. "
+         "Load it without mmap, and with directory= if it is too large for memory");
   }
   check_writable(operation);
 }

@@ -5,14 +5,13 @@ import os
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import replaycore as rc
 from pictures import LAYOUTS, picture, stack
+from public_data import DATA
 
-DATA = Path(__file__).parents[3] / "shared/data/frames"
 SHAPE = (30, 41)
 
 
@@ -62,9 +61,9 @@ def test_small_keeps_noise_raw_and_recovers_after_it():
     ("name", "most"), [("dmc_walker_walk", 7500), ("carracing", 3300), ("crafter", 3000)]
 )
 def test_small_on_real_frames(name, most):
-    if not DATA.exists():
-        pytest.skip("needs the recorded frames")
-    assert bytes_a_step(np.load(DATA / f"{name}.npz")["frames"], compress="small") < most - 150
+    if not (recording := DATA / "frames" / f"{name}.npz").exists():
+        pytest.skip("set REPLAYCORE_TEST_DATA to the public data sets")
+    assert bytes_a_step(np.load(recording)["frames"], compress="small") < most - 150
 
 
 @pytest.mark.parametrize("compress", [False, True, "small"])

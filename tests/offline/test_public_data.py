@@ -1,17 +1,15 @@
 """Files that other projects published. They are not in the repository, so these tests skip without them."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import replaycore as rc
 from offline.samples import assert_same
+from public_data import DATA
 from replaycore._base import nests
 from replaycore.offline import Episode, read, write
 
-DATA = Path(os.environ.get("REPLAYCORE_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="set REPLAYCORE_TEST_DATA to the public data sets")
 
 # Steps, finished and unfinished episodes, and the mean return of the finished ones.
