@@ -113,7 +113,10 @@ class Episodes {
     prefetch(entries_ + slots_.episode(slot).load());
     if (const ChunkId chunk = slots_.range(slot).first; chunk != 0) prefetch(&store_[chunk]);
   }
-  void prefetch_entry(uint32_t entry) const { prefetch_near(entries_ + entry); prefetch_near(&entries_[entry].next); }
+  void prefetch_entry(uint32_t entry) const {
+    prefetch_near(entries_ + entry);
+    prefetch_near(&entries_[entry].next);
+  }
   Spot spot(SlotId slot) const { return spot_in(read(slots_.episode(slot).load()), slot); }
   // An item of the episode at or soon after `position`, or else its last, which may be a little before.
   Spot spot_near(const Episode& episode, int64_t position) const;
