@@ -105,7 +105,18 @@ bool Gather::copy_steps(const Paired& paired, size_t row, const RecordRef* taps)
   Byte* const after = row_in(paired.after);
   size_t real = 0;
   while (real < paired.steps && taps[real + 1].bytes != nullptr) ++real;
-  const bool bypasses_cache = field.is_plain() && bytes >= kLeastUncachedValue && overflows_cache_;
+  for (Byte* values : {before, after}) {
+    if (values != nullptr && real < paired.steps)
+      std::memset(values + real * bytes, 0, (paired.steps - real) * bytes);
+  }
+  if (field.is_plain() && bytes < kLeastUncachedValue) {
+    with_copier(bytes, [&](const auto& copy) {
+      if (before != nullptr) copy_each(before, {taps, real}, field.offset, bytes, copy);
+      if (after != nullptr) copy_each(after, {taps + 1, real}, field.offset, bytes, copy);
+    });
+    return true;
+  }
+  const bool bypasses_cache = field.is_plain() && overflows_cache_;
   reader_.start();
   for (size_t tap = 0; tap <= real; ++tap) {
     Byte* second = after != nullptr && tap > 0 ? after + (tap - 1) * bytes : nullptr;
@@ -121,9 +132,6 @@ bool Gather::copy_steps(const Paired& paired, size_t row, const RecordRef* taps)
       return false;
     }
     if (second != nullptr) copy_value(second, first, bytes);
-  }
-  for (Byte* values : {before, after}) {
-    if (values != nullptr) std::memset(values + real * bytes, 0, (paired.steps - real) * bytes);
   }
   return true;
 }

@@ -9,6 +9,7 @@ using enum TransitionLayout::Column;
 
 constexpr size_t kPrefetchedBytes = 8 * kCacheLine;
 constexpr size_t kRowsAhead = 24;
+constexpr size_t kSequencesAhead = 8;
 
 Byte as_flag(Byte stored) { return static_cast<Byte>(stored != 0); }
 
@@ -36,6 +37,19 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
     gather_.add_steps(column(kReward), nullptr, layout.reward, layout.windows.length);
 }
 
+// Starts to fetch so many bytes of the item's records. Returns the first, or null if they span chunks.
+inline const Byte* TransitionSink::fetch_records(const Slots& slots, const Candidate& candidate,
+                                                 size_t bytes) const {
+  const HeapAddress address = candidate.summary.address();
+  if (address == 0 || layout_.needs_chunks) slots.prefetch_range(candidate.slot);
+  if (address == 0) return nullptr;
+  // The summary is one word, so even a stale one names records that once lay in the heap.
+  const Byte* first = store_.at(address);
+  for (size_t at = 0; at < bytes; at += kCacheLine) prefetch(first + at);
+  prefetch(first + bytes - 1);
+  return first;
+}
+
 size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates) {
   if (!candidates.empty() && ReadAhead::is_needed(store_, candidates[0].summary.address()))
     read_ahead(slots, candidates);
@@ -43,12 +57,20 @@ size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates
   if (gather_.is_large(candidates.size()) && candidates.size() * row_taps() <= Gather::kMostPlannedTaps)
     return stage_with_threads(slots, candidates);
   if (!layout_.windows.sequences) return vectorized([&] { return stage_transitions(slots, candidates); });
-  size_t staged = 0;
-  for (; staged < candidates.size(); ++staged) {
-    const size_t row = position(rows + staged);
-    if (!locate_sequence(slots, candidates[staged], row) || !gather_.copy(row, records_.data())) break;
+  return stage_sequences(slots, candidates);
+}
+
+size_t TransitionSink::stage_sequences(const Slots& slots, std::span<const Candidate> candidates) {
+  const size_t reach = std::min(size_t{horizon_.steps} * layout_.stride + layout_.obs_end, kPrefetchedBytes);
+  const auto fetch = [&](const Candidate& candidate) { fetch_records(slots, candidate, reach); };
+  const size_t count = candidates.size();
+  std::ranges::for_each(candidates.first(std::min(kSequencesAhead, count)), fetch);
+  for (size_t i = 0; i < count; ++i) {
+    if (i + kSequencesAhead < count) fetch(candidates[i + kSequencesAhead]);
+    const size_t row = position(rows + i);
+    if (!locate_sequence(slots, candidates[i], row) || !gather_.copy(row, records_.data())) return i;
   }
-  return staged;
+  return count;
 }
 
 size_t TransitionSink::stage_with_threads(const Slots& slots, std::span<const Candidate> candidates) {
@@ -93,11 +115,21 @@ void TransitionSink::read_ahead(const Slots& slots, std::span<const Candidate> c
 // Lists the item's records, as far as the horizon.
 bool TransitionSink::walk(const Slots& slots, const Candidate& candidate) {
   const size_t steps = std::min(candidate.summary.steps(), horizon_.steps);
+  // There are no steps if the slot's page was given back as it was being read.
+  if (candidate.summary.kind() != ItemKind::kWindow || steps == 0) return false;
+  if (const HeapAddress address = candidate.summary.address(); address != 0) {
+    const ChunkId chunk = layout_.needs_chunks ? slots.range(candidate.slot).first : 0;
+    const Byte* bytes = store_.at(address);
+    records_.resize(steps + 1);
+    for (RecordRef& record : records_) {
+      record = {std::exchange(bytes, bytes + layout_.stride), chunk};
+      prefetch(record.bytes + layout_.outcome_offset);
+    }
+    return true;
+  }
   const ChunkRange range = slots.range(candidate.slot);
   Cursor cursor(store_);
-  // There are no steps if the slot's page was given back as it was being read.
-  if (candidate.summary.kind() != ItemKind::kWindow || steps == 0 || !cursor.open(range.first, range.index))
-    return false;
+  if (!cursor.open(range.first, range.index)) return false;
   records_.clear();
   while (cursor.stride() == layout_.stride) {
     records_.push_back(cursor.record());
@@ -168,16 +200,7 @@ void TransitionSink::put_reward_by_element(size_t row) {
 inline size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates) {
   // The first record, and what follows it as far as the next observation if that is near.
   const size_t reach = std::min(size_t{horizon_.steps} * layout_.stride + layout_.obs_end, kPrefetchedBytes);
-  const auto fetch = [&, needs_chunk = layout_.needs_chunks](const Candidate& candidate) -> const Byte* {
-    const HeapAddress address = candidate.summary.address();
-    if (address == 0 || needs_chunk) slots.prefetch_range(candidate.slot);
-    if (address == 0) return nullptr;
-    // The summary is one word, so even a stale one names records that once lay in the heap.
-    const Byte* first = store_.at(address);
-    for (size_t at = 0; at < reach; at += kCacheLine) prefetch(first + at);
-    prefetch(first + reach - 1);
-    return first;
-  };
+  const auto fetch = [&](const Candidate& candidate) { return fetch_records(slots, candidate, reach); };
   const size_t count = candidates.size();
   const bool decodes = gather_.decodes();
   const Byte* firsts[kStagedRows];

@@ -36,6 +36,8 @@ class TransitionSink final : public RowSink {
   void prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const;
   // Leaves the row's taps in `records_`, and writes all that is not a field.
   bool locate_sequence(const Slots& slots, const Candidate& candidate, size_t row);
+  size_t stage_sequences(const Slots& slots, std::span<const Candidate> candidates);
+  const Byte* fetch_records(const Slots& slots, const Candidate& candidate, size_t bytes) const;
   [[gnu::noinline]] size_t stage_with_threads(const Slots& slots, std::span<const Candidate> candidates);
   size_t row_taps() const { return layout_.windows.sequences ? size_t{layout_.windows.length} + 1 : 2; }
 
