@@ -45,10 +45,11 @@ inline Body ValueReader::body_of(ChunkId from, FrameRef ref) const {
 
 void ValueReader::prefetch_frames(const Field& field, RecordRef record, int depth) const {
   const Byte* fetched = nullptr;
+  const Body own = field.frames == 0 ? Body{} : body_of(record.chunk, {});
   for (size_t i = 0; i < field.frames;) {
     const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
     i += frames;
-    const Body body = body_of(record.chunk, ref);
+    const Body body = ref.hops == 0 ? own : body_of(record.chunk, ref);
     if (body.bytes == 0) return;
     size_t distance = ref.distance;
     for (int hop = 1; hop < depth && blob_at(body, distance) != nullptr; ++hop) {

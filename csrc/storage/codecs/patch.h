@@ -29,6 +29,16 @@ inline size_t patch_room(size_t budget, size_t size) {
 inline void apply_patch(const Byte* entries, size_t count, Byte* frame, size_t size) {
   const size_t last = size - 4;
   size_t word = 0;
+  // Word numbers only rise, so one check serves several entries.
+  constexpr size_t kGroup = 8;
+  for (; count >= kGroup; count -= kGroup, entries += kGroup * kPatchEntry) {
+    size_t words[kGroup];
+    size_t reached = word;
+    for (size_t i = 0; i < kGroup; ++i) words[i] = reached += racy_load<Byte>(entries + i * kPatchEntry);
+    if (reached * 4 > last) break;
+    for (size_t i = 0; i < kGroup; ++i) racy_copy(frame + words[i] * 4, entries + i * kPatchEntry + 1, 4);
+    word = reached;
+  }
   for (const Byte* end = entries + count * kPatchEntry; entries != end; entries += kPatchEntry) {
     word += racy_load<Byte>(entries);
     racy_copy(frame + std::min(word * 4, last), entries + 1, 4);
