@@ -58,6 +58,7 @@ struct TransitionLayout {
     if (windows.length > kLongestWindow) {
       fail(Fault::kValue, "an item may have at most ", kLongestWindow, " steps, got ", windows.length);
     }
+    needs_chunks = reward.has(Field::kMutable);
     for (const Field& field : fields) {
       step_bytes += field.bytes;
       needs_chunks |= field.frames != 0 || field.has(Field::kMutable);
@@ -103,7 +104,7 @@ struct TransitionLayout {
   std::vector<Field> split;  // the mutable fields, where a whole record has them
   uint32_t obs_end;          // in a record
   size_t step_bytes;
-  bool needs_chunks = false;  // to read a record's fields, besides its address
+  bool needs_chunks = false;  // to read a record's fields or reward, besides its address
   bool has_mutable_obs = false;
   bool has_frames = false;
   bool is_compressed = false;
