@@ -88,8 +88,9 @@ class ShardedReplayBuffer(BufferBase):
         timeout: float | None = None,
     ) -> None:
         """Adds one step. It waits only while the shard is a whole message behind."""
-        write = Write(obs, action, reward, next_obs, terminated, truncated, priority, extras, stream, timeout)
-        self._open()._writer.write("add", write)
+        step, writer = (obs, action, reward, next_obs, terminated, truncated), self._open()._writer
+        if priority is not None or timeout is not None or not writer.add_if_usual(step, extras, stream):
+            writer.write("add", Write(*step, priority, extras, stream, timeout))
 
     def end_episode(self, stream: int | None = None, *, timeout: float | None = None) -> None:
         """Completes the open windows of one of this thread's streams, or of them all. It never waits."""

@@ -86,8 +86,12 @@ class Lane(Sender):
         allowance = (limits.max_diff - limits.min_diff) / limits.samples_per_insert / 4
         self._most_steps = int(max(min(_MESSAGE_STEPS, _MESSAGE_BYTES / max(step_bytes, 1), allowance), 1))
 
+    def must_wait(self) -> bool:
+        """For room, or to hear of a failure."""
+        return self._is_full() or self._failure is not None
+
     def make_room(self, operation: str, seconds: float) -> None:
-        if self._is_full() or self._failure is not None:
+        if self.must_wait():
             self.wait(
                 lambda: not self._is_full() or self._shard in self._shards.down, Deadline(operation, seconds)
             )

@@ -20,6 +20,7 @@ from replaycore._ray.sharded.shards import Shards
 from replaycore._schema.steps import count_rows, infer_reward
 
 _STREAM_BITS = 32
+_BOOLEANS = (bool, np.bool_)
 
 
 class _Thread(threading.local):
@@ -52,6 +53,21 @@ class Writer:
             self._continue_stream(operation, write, write.stream_or_mask, seconds)
         else:
             self._extend(write, seconds)
+
+    def add_if_usual(self, step: tuple[Any, ...], extras: Any, stream: Any) -> bool:
+        """A short way for a step in the middle of an episode, whose lane has room."""
+        thread, terminated, truncated = self._thread, step[4], step[5]
+        if type(terminated) not in _BOOLEANS or type(truncated) not in _BOOLEANS or terminated or truncated:
+            return False
+        shard = thread.homes.get(stream, -1) if type(stream) is int else -1
+        if (lane := self._lanes.get((shard, True))) is None:
+            return False
+        with lane.changed:
+            if lane.staging is None or lane.must_wait() or shard in self._shards.down:
+                return False
+            lane.staging.add(*step, extras=extras, stream=stream)
+            lane.note_steps([thread.first_stream + stream], False)
+        return True
 
     def _extend(self, write: Write, seconds: float) -> None:
         stored = 0
