@@ -37,6 +37,11 @@ TransitionSink::TransitionSink(const ChunkStore& store, const TransitionLayout& 
     gather_.add_steps(column(kReward), nullptr, layout.reward, layout.windows.length);
 }
 
+// An item's first record, and what follows it as far as the next observation if that is near.
+inline size_t TransitionSink::bytes_to_fetch() const {
+  return std::min(size_t{horizon_.steps} * layout_.stride + layout_.obs_end, kPrefetchedBytes);
+}
+
 // Starts to fetch so many bytes of the item's records. Returns the first, or null if they span chunks.
 inline const Byte* TransitionSink::fetch_records(const Slots& slots, const Candidate& candidate,
                                                  size_t bytes) const {
@@ -61,7 +66,7 @@ size_t TransitionSink::stage(const Slots& slots, std::span<Candidate> candidates
 }
 
 size_t TransitionSink::stage_sequences(const Slots& slots, std::span<const Candidate> candidates) {
-  const size_t reach = std::min(size_t{horizon_.steps} * layout_.stride + layout_.obs_end, kPrefetchedBytes);
+  const size_t reach = bytes_to_fetch();
   const auto fetch = [&](const Candidate& candidate) { fetch_records(slots, candidate, reach); };
   const size_t count = candidates.size();
   std::ranges::for_each(candidates.first(std::min(kSequencesAhead, count)), fetch);
@@ -114,11 +119,11 @@ void TransitionSink::read_ahead(const Slots& slots, std::span<const Candidate> c
 
 // Lists the item's records, as far as the horizon.
 bool TransitionSink::walk(const Slots& slots, const Candidate& candidate) {
-  const size_t steps = std::min(candidate.summary.steps(), horizon_.steps);
+  const size_t steps = steps_of(candidate);
   // There are no steps if the slot's page was given back as it was being read.
   if (candidate.summary.kind() != ItemKind::kWindow || steps == 0) return false;
   if (const HeapAddress address = candidate.summary.address(); address != 0) {
-    const ChunkId chunk = layout_.needs_chunks ? slots.range(candidate.slot).first : 0;
+    const ChunkId chunk = chunk_of(slots, candidate);
     const Byte* bytes = store_.at(address);
     records_.resize(steps + 1);
     for (RecordRef& record : records_) {
@@ -147,8 +152,8 @@ inline bool TransitionSink::locate(const Slots& slots, const Candidate& candidat
   const Byte* first = taps[0].bytes;
   if (first == nullptr || candidate.summary.kind() != ItemKind::kWindow || !layout_.has_plain_reward())
     return locate_by_walking(slots, candidate, row, taps);
-  const ChunkId chunk = layout_.needs_chunks ? slots.range(candidate.slot).first : 0;
-  const size_t steps = std::min(candidate.summary.steps(), horizon_.steps);
+  const ChunkId chunk = chunk_of(slots, candidate);
+  const size_t steps = steps_of(candidate);
   const size_t stride = layout_.stride;
   NStepReturn total(layout_.outcome_of(first), horizon_.gamma);
   for (size_t step = 1; step < steps; ++step) total.add(layout_.outcome_of(first + step * stride));
@@ -198,8 +203,7 @@ void TransitionSink::put_reward_by_element(size_t row) {
 
 // Each row is copied while the cache misses of the next few are under way.
 inline size_t TransitionSink::stage_transitions(const Slots& slots, std::span<const Candidate> candidates) {
-  // The first record, and what follows it as far as the next observation if that is near.
-  const size_t reach = std::min(size_t{horizon_.steps} * layout_.stride + layout_.obs_end, kPrefetchedBytes);
+  const size_t reach = bytes_to_fetch();
   const auto fetch = [&](const Candidate& candidate) { return fetch_records(slots, candidate, reach); };
   const size_t count = candidates.size();
   const bool decodes = gather_.decodes();

@@ -37,9 +37,17 @@ class TransitionSink final : public RowSink {
   // Leaves the row's taps in `records_`, and writes all that is not a field.
   bool locate_sequence(const Slots& slots, const Candidate& candidate, size_t row);
   size_t stage_sequences(const Slots& slots, std::span<const Candidate> candidates);
+  size_t bytes_to_fetch() const;
   const Byte* fetch_records(const Slots& slots, const Candidate& candidate, size_t bytes) const;
   [[gnu::noinline]] size_t stage_with_threads(const Slots& slots, std::span<const Candidate> candidates);
   size_t row_taps() const { return layout_.windows.sequences ? size_t{layout_.windows.length} + 1 : 2; }
+  size_t steps_of(const Candidate& candidate) const {
+    return std::min(candidate.summary.steps(), horizon_.steps);
+  }
+  // Reading it is a cache miss, which most layouts can do without.
+  ChunkId chunk_of(const Slots& slots, const Candidate& candidate) const {
+    return layout_.needs_chunks ? slots.range(candidate.slot).first : 0;
+  }
 
   Byte* column(TransitionLayout::Column which) const { return outcomes_[which]; }
   template <class T>
