@@ -220,6 +220,8 @@ Byte* TrajectoryBatch::claim(Column& column, size_t first_row, size_t row_count,
   return true;
 }
 
+// Unless ragged rows are allowed, `check_fits` has held each to the first's length. So it stands for all,
+// here and in `pad`.
 void TrajectoryBatch::check_length(const Column& column, const std::string& name, size_t steps) const {
   for (size_t row = 0; row < (allows_ragged_ ? rows : 1); ++row) {
     if (column.length(row) == steps) continue;
