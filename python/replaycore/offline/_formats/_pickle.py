@@ -66,7 +66,7 @@ class Template:
         """`data` must be as long as the pickle that this template came from."""
         if not (data.startswith(self.head) and data.endswith(self.tail)):
             return None
-        return np.frombuffer(data, self.dtype, math.prod(self.shape), len(self.head)).reshape(self.shape)
+        return np.ndarray(self.shape, self.dtype, data, len(self.head))
 
 
 def loads(data: bytes, max_bytes: int) -> tuple[Any, int, Template | None]:

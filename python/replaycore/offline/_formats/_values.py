@@ -1,7 +1,8 @@
 """Turns a column of parsed values into arrays, with none of numpy's guessing."""
 
-import itertools
-from collections.abc import Mapping, Sequence
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,11 @@ def _differs(a: Array, b: Array) -> bool:
     return a.shape != b.shape or (a.dtype != b.dtype and "U" in (a.dtype.kind, b.dtype.kind))
 
 
+def concatenated(lists: Iterable[list[Any]]) -> list[Any]:
+    """`+=` copies a list at a time, where `itertools.chain` goes item by item."""
+    return functools.reduce(operator.iadd, lists, [])
+
+
 def _numbers(flat: list[Any]) -> Array:
     """Flattens level by level. `np.array` alone would turn a stray string into an array of text."""
     shape = [len(flat)]
@@ -97,7 +103,7 @@ def _numbers(flat: list[Any]) -> Array:
             )
         shape.append(lengths.pop())
         _limits.check_depth("", len(shape))
-        flat = list(itertools.chain.from_iterable(flat))
+        flat = concatenated(flat)
     if not kinds <= {bool, int, float}:
         stray = next(item for item in flat if type(item) not in (bool, int, float))
         raise NotNumbersError(f"expected numbers, got {brief(stray)}")
@@ -124,7 +130,7 @@ def join_packed(texts: Sequence[str], counts: list[int], unpacker: _packed.Unpac
             return np.concatenate(parts)
     elif kinds == {list}:
         if list(map(len, parts)) == counts:
-            return list(itertools.chain.from_iterable(parts))
+            return concatenated(parts)
     else:
         parts = [as_column(part, unpacker, text=True) for part in parts]
         first, lengths = _columns.layout(parts[0]), [_columns.length("", part) for part in parts]

@@ -109,8 +109,11 @@ def _record(line: int, value: Any, scan: Scan) -> _Record:
 def _scalar_column(table: dict[str, Any], scan: Scan) -> Any:
     """A plain column of one scalar a step. It tells a batch from a single step, and gives its length."""
     names = scan.roles(tuple(table)).names
-    scalars = (table.get(names.get(role, "")) for role in ("done", "terminated", "episode_id", "reward"))
-    return next((value for value in scalars if value is not None and not _packed.is_packed(value)), None)
+    for role in ("done", "terminated", "episode_id", "reward"):
+        value = table.get(names.get(role, ""))
+        if value is not None and not _packed.is_packed(value):
+            return value
+    return None
 
 
 def _as_batch(table: dict[str, Any], scan: Scan) -> tuple[int, list[bool] | None]:
@@ -189,7 +192,7 @@ def _joined(tables: list[dict[str, Any]], scan: Scan) -> dict[str, Any]:
     joined: dict[str, Any] = {}
     for name, parts in zip(tables[0], zip(*map(dict.values, tables), strict=True), strict=True):
         if type(parts[0]) is list:
-            joined[name] = list(itertools.chain.from_iterable(parts))
+            joined[name] = _values.concatenated(parts)
         else:
             joined[name] = _values.join_packed(parts, counts, scan.unpacker)
     return joined
