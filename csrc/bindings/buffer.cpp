@@ -56,8 +56,8 @@ void note_rows_stored(size_t stored, size_t rows) {
   raised.restore();
 }
 
-// add() is the one call short enough for pybind11's dispatch to show, so it is a plain function whose self is
-// a capsule that holds the Buffer.
+// add() is short enough for pybind11's dispatch to show, so it is a plain function whose self is a capsule
+// that holds the Buffer.
 PyObject* add_directly(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
   return null_on_error([&] {
     if (count != kWriteArguments) throw py::type_error("add: wrong number of arguments");
@@ -68,8 +68,7 @@ PyObject* add_directly(PyObject* capsule, PyObject* const* arguments, Py_ssize_t
 }
 
 py::object make_adder(const std::shared_ptr<Buffer>& buffer) {
-  static PyMethodDef method{"add", reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(add_directly)),
-                            METH_FASTCALL, nullptr};
+  static PyMethodDef method = fast_method("add", add_directly);
   const py::object capsule =
       own(PyCapsule_New(new std::shared_ptr<Buffer>(buffer), nullptr, [](PyObject* self) {
         delete static_cast<std::shared_ptr<Buffer>*>(PyCapsule_GetPointer(self, nullptr));

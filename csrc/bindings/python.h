@@ -31,10 +31,21 @@ auto null_on_error(const Body& body) -> decltype(body()) {
     return body();
   } catch (py::error_already_set& error) {
     error.restore();
+#ifdef __GLIBCXX__
+  } catch (abi::__forced_unwind&) {
+    throw;  // Python is ending a daemon thread.
+#endif
   } catch (...) {
     py::detail::try_translate_exceptions();
   }
   return nullptr;
+}
+
+// Describes such a function of positional arguments. The result must outlive what Python makes of it.
+inline PyMethodDef fast_method(const char* name,
+                               PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)), METH_FASTCALL,
+          nullptr};
 }
 
 }  // namespace replaycore
