@@ -7,8 +7,10 @@ Nest::Nest(py::handle numbered) : type_(py::type::of(numbered)) {
     kind_ = Kind::kNone;
   } else if (py::isinstance<py::dict>(numbered)) {
     kind_ = Kind::kDict;
+    blank_ = py::dict();
     for (const auto& [label, child] : py::reinterpret_borrow<py::dict>(numbered)) {
       labels_.push_back(py::reinterpret_borrow<py::object>(label));
+      blank_[label] = py::none();
       children_.emplace_back(child);
     }
   } else if (py::isinstance<py::tuple>(numbered) || py::isinstance<py::list>(numbered)) {
@@ -52,7 +54,7 @@ py::object Nest::build(const py::object* leaves) const {
   if (kind_ == Kind::kLeaf) return leaves[number_];
   if (kind_ == Kind::kNone) return py::none();
   if (kind_ == Kind::kDict) {
-    py::object dict = own(PyDict_New());
+    py::object dict = own(PyDict_Copy(blank_.ptr()));
     for (size_t i = 0; i < labels_.size(); ++i) {
       if (PyDict_SetItem(dict.ptr(), labels_[i].ptr(), children_[i].build(leaves).ptr()) < 0)
         throw py::error_already_set();

@@ -56,6 +56,7 @@ class Nest {
   py::object type_;
   py::object field_names_;          // of a named tuple
   std::vector<py::object> labels_;  // of a dict's children
+  py::object blank_;                // a dict of those: a copy is quicker to fill than a new one, which grows
   std::vector<Nest> children_;
 };
 

@@ -3,6 +3,18 @@
 #include "bindings/module.h"
 
 namespace replaycore {
+namespace {
+
+// A plain method, since pybind11's dispatch shows in a small batch.
+PyObject* sample_directly(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  return null_on_error([&] {
+    if (count != 3) throw py::type_error("sample: wrong number of arguments");
+    auto& reader = py::handle(self).cast<RowReader&>();
+    return reader.sample(arguments[0], arguments[1], arguments[2]).release().ptr();
+  });
+}
+
+}  // namespace
 
 py::tuple RowReader::read(const std::string& operation, py::handle tickets, size_t rows, Odds odds) {
   const py::object array = own(PyArray_FROMANY(tickets.ptr(), NPY_UINT64, 1, 1, NPY_ARRAY_IN_ARRAY));
@@ -15,8 +27,11 @@ py::tuple RowReader::read(const std::string& operation, py::handle tickets, size
 }
 
 void bind_row_reader(py::module_& module) {
-  py::class_<RowReader, std::shared_ptr<RowReader>>(module, "RowReader")
-      .def("sample", &RowReader::sample)
+  static PyMethodDef sample = fast_method("sample", sample_directly);
+  py::class_<RowReader, std::shared_ptr<RowReader>> reader_class(module, "RowReader");
+  reader_class.attr("sample") =
+      own(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(reader_class.ptr()), &sample));
+  reader_class
       .def(
           "read",
           [](RowReader& reader, const std::string& operation, py::handle tickets, size_t rows, bool is_pass) {
