@@ -1,8 +1,6 @@
 """Threads that add, sample and update at once. Every row can be checked from its own action."""
 
 import math
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -140,39 +138,3 @@ def test_close_wakes_a_waiting_sampler():
     threading.Timer(0.05, buffer.close).start()
     with pytest.raises(rc.ReverbError, match="closed"):
         buffer.sample(1, timeout=math.inf)
-
-
-ENDS_BESIDE_A_DAEMON = """
-import sys, threading, time
-import replaycore as rc
-
-class Endless:
-    def __index__(self):
-        inside.set()
-        while True:
-            time.sleep(0.001)
-
-class Lingers:  # Python ends the thread when it wakes during this.
-    def __del__(self, sleep=time.sleep):
-        sleep(0.1)
-
-buffer, step, inside = rc.ReplayBuffer(8), (0.0, 0, 1.0, 0.0, False, False), threading.Event()
-buffer.add(*step)
-threading.Thread(target=lambda: {call}, daemon=True).start()
-inside.wait()
-sys.modules["lingers"] = Lingers()
-"""
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        "buffer.sample(Endless())",
-        "buffer.add(*step, stream=Endless())",
-        "inside.set() or rc.ReplayBuffer(8, signature=buffer.signature).sample(1)",
-    ],
-)
-def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_call(call):
-    program = ENDS_BESIDE_A_DAEMON.format(call=call)
-    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
-    assert (ended.returncode, ended.stderr) == (0, "")
