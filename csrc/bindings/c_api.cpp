@@ -8,7 +8,11 @@ namespace {
 
 struct OpenWriter : rc_writer {
   std::shared_ptr<Buffer> buffer;
+  // These count leaves, and spare each step a walk through the format.
+  size_t obs_count;
   size_t action_count;
+  size_t extras_count;
+  bool has_quantized;
 };
 
 const rc_api& api();
@@ -76,12 +80,11 @@ int write(const char* operation, Buffer& buffer, uint64_t stream, double timeout
   }
 }
 
-const Byte* stored_form(const LeafFormat& leaf, const void* value, Inputs& inputs) {
+const Byte* stored_form(const LeafFormat& leaf, const Byte* value, Inputs& inputs) {
   const Field& field = leaf.field();
-  if (value == nullptr) fail(Fault::kValue, "the pointer for ", leaf.name(), " is NULL");
-  if (!field.has(Field::kQuantized)) return static_cast<const Byte*>(value);
+  if (!field.has(Field::kQuantized)) return value;
   Byte* levels = inputs.scratch(field.bytes);
-  if (!quantize(field, std::span(static_cast<const float*>(value), field.bytes), levels)) {
+  if (!quantize(field, std::span(reinterpret_cast<const float*>(value), field.bytes), levels)) {
     fail(Fault::kValue, leaf.name(), " must lie between ", field.low, " and ", field.high,
          " to be stored as uint8");
   }
@@ -90,25 +93,26 @@ const Byte* stored_form(const LeafFormat& leaf, const void* value, Inputs& input
 
 void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
   Buffer& buffer = *writer.buffer;
-  const StepFormat& format = buffer.format();
-  const size_t obs_count = format.layout().obs_count;
-  const size_t extras_count = format.layout().fields.size() - obs_count - writer.action_count;
-  if (extras_count == 0 && step.extras != nullptr)
+  const std::vector<LeafFormat>& leaves = buffer.format().output().leaves();
+  if (writer.extras_count == 0 && step.extras != nullptr)
     fail(Fault::kValue, "extras were given, but the buffer's signature has none");
 
-  Inputs inputs;  // It holds no Python object here.
-  SmallList<const Byte*> values(format.value_count());
+  SmallList<const Byte*> values(2 * writer.obs_count + writer.action_count + writer.extras_count);
   size_t number = 0;
   const auto take = [&](const void* const* arrays, size_t count) {
     for (size_t i = 0; i < count; ++i, ++number) {
-      const void* value = arrays == nullptr ? nullptr : arrays[i];
-      values[number] = stored_form(format.output().leaves()[number], value, inputs);
+      if (arrays == nullptr || arrays[i] == nullptr)
+        fail(Fault::kValue, "the pointer for ", leaves[number].name(), " is NULL");
+      values[number] = static_cast<const Byte*>(arrays[i]);
     }
   };
-  take(step.obs, obs_count);
+  take(step.obs, writer.obs_count);
   take(step.action, writer.action_count);
-  take(step.extras, extras_count);
-  take(step.next_obs, obs_count);
+  take(step.extras, writer.extras_count);
+  take(step.next_obs, writer.obs_count);
+  Inputs inputs;  // It holds no Python object here.
+  for (size_t i = 0; writer.has_quantized && i < number; ++i)
+    values[i] = stored_form(leaves[i], values[i], inputs);
 
   const Byte terminated = step.terminated != 0 ? 1 : 0;
   const Byte truncated = step.truncated != 0 ? 1 : 0;
@@ -175,9 +179,13 @@ rc_writer* open_or_throw(int version, py::handle buffer, std::span<const rc_fiel
   check_fields(opened->format(), fields);
 
   const auto& leaves = opened->format().output().leaves();
-  const auto actions =
-      std::ranges::count_if(leaves, [](const LeafFormat& leaf) { return leaf.name().starts_with("action"); });
-  return new OpenWriter{{&api()}, opened, static_cast<size_t>(actions)};
+  const auto actions = static_cast<size_t>(std::ranges::count_if(
+      leaves, [](const LeafFormat& leaf) { return leaf.name().starts_with("action"); }));
+  const bool has_quantized =
+      std::ranges::any_of(leaves, [](const LeafFormat& leaf) { return leaf.field().has(Field::kQuantized); });
+  const TransitionLayout& layout = opened->format().layout();
+  const size_t extras = layout.fields.size() - layout.obs_count - actions;
+  return new OpenWriter{{&api()}, opened, layout.obs_count, actions, extras, has_quantized};
 }
 
 rc_writer* open(int version, PyObject* buffer, const rc_field* fields, size_t count) {
