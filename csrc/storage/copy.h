@@ -13,6 +13,7 @@ namespace replaycore {
 
 // One register where there is AVX2. It may lie anywhere.
 using Wide [[gnu::vector_size(32), gnu::aligned(1), gnu::may_alias]] = uint64_t;
+using Word [[gnu::aligned(1), gnu::may_alias]] = uint64_t;
 
 // Of a memcpy this large GCC makes a slow string instruction, wherever it guesses that the code is cold.
 template <size_t kBytes>
@@ -76,8 +77,16 @@ inline void zero_value(Byte* to, size_t bytes) {
 
 // For bytes that nobody is changing.
 [[gnu::always_inline]] inline bool is_same_value(const Byte* one, const Byte* other, size_t bytes) {
-  if (bytes < sizeof(Wide) || bytes > 16 * sizeof(Wide))
+  if (bytes < sizeof(Word) || bytes > 16 * sizeof(Wide))
     return bytes == 0 || std::memcmp(one, other, bytes) == 0;
+  if (bytes < sizeof(Wide)) {
+    const auto differs = [&](size_t at) {
+      return *reinterpret_cast<const Word*>(one + at) ^ *reinterpret_cast<const Word*>(other + at);
+    };
+    const size_t last = bytes - sizeof(Word);  // Four words, which may overlap, cover any such size.
+    return (differs(0) | differs(std::min(last, sizeof(Word))) | differs(std::min(last, 2 * sizeof(Word))) |
+            differs(last)) == 0;
+  }
   Wide differences{};
   const auto compare = [&](size_t at) {
     differences |= *reinterpret_cast<const Wide*>(one + at) ^ *reinterpret_cast<const Wide*>(other + at);

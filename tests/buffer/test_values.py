@@ -53,6 +53,15 @@ def test_observations_are_compared_by_their_bytes():
     assert np.signbit(data["obs"][2])
 
 
+@pytest.mark.parametrize("size", [*range(1, 41), 63, 64, 65, 511, 512, 513])
+def test_one_differing_byte_anywhere_in_an_observation_breaks_the_run(size):
+    buffer, zeros, marked = rc.ReplayBuffer(2 * size + 1), np.zeros(size, "u1"), np.eye(size, dtype="u1")
+    added = [zeros, *(obs for one in marked for obs in (one, zeros))]
+    for number, obs in enumerate(added):
+        buffer.add(obs, number, 0, zeros, False, False)
+    np.testing.assert_array_equal(contents(buffer).data["obs"], added)
+
+
 @pytest.mark.parametrize(
     ("first", "later"),
     [
