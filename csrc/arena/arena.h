@@ -49,13 +49,13 @@ class Arena {
   // Throws Blocked if the holder does not let go within a few milliseconds.
   class Lock {
    public:
-    explicit Lock(Arena& arena) : arena_(arena) {
+    [[gnu::always_inline]] explicit Lock(Arena& arena) : arena_(arena) {
       if (!arena.header_->mutex.try_lock_briefly()) arena.throw_lock_busy();
       if (arena.header_->unfinished.load() != 0 || !arena.regions_.are_all_mapped()) arena.catch_up(*this);
       arena.header_->unfinished.store(1);
       std::atomic_signal_fence(std::memory_order_seq_cst);  // No plain store may be moved above that one.
     }
-    ~Lock() {
+    [[gnu::always_inline]] ~Lock() {
       arena_.header_->unfinished.store(std::exchange(arena_.needs_repair_, 0));
       arena_.header_->mutex.unlock();
     }

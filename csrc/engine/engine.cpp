@@ -60,23 +60,18 @@ void Engine::repair(const Lock& lock) {
   for (const auto& table : tables_) table->evict_surplus(lock);
 }
 
-void Engine::check_writable(const char* operation) const {
-  arena_.check_open();
-  if (!read_only_ && !arena_.is_guest()) return;
+void Engine::fail_as_guest(const char* operation) const {
   fail(Fault::kState, operation,
        arena_.shared() ? ": this is another process's buffer, which may only be sampled here. "
                        : ": this is a copy of another process's buffer, which would never see the change. ",
        "Create the buffer with shared=True");
 }
 
-void Engine::check_editable(const char* operation) const {
-  if (store_.heap().is_mapped()) {
-    arena_.check_open();
-    fail(Fault::kState, operation,
-         ": the steps of a mapped checkpoint cannot change. "
-         "Load it without mmap, and with directory= if it is too large for memory");
-  }
-  check_writable(operation);
+void Engine::fail_as_mapped(const char* operation) const {
+  arena_.check_open();
+  fail(Fault::kState, operation,
+       ": the steps of a mapped checkpoint cannot change. "
+       "Load it without mmap, and with directory= if it is too large for memory");
 }
 
 void Engine::stop() {

@@ -44,9 +44,15 @@ class Engine final : public ChunkSupplier {
   void repair(const Lock& lock);
 
   // Throws if the engine is closed, or if changes made here would be lost.
-  void check_writable(const char* operation) const;
+  void check_writable(const char* operation) const {
+    arena_.check_open();
+    if (read_only_ || arena_.is_guest()) fail_as_guest(operation);
+  }
   // The same, or if its steps cannot change.
-  void check_editable(const char* operation) const;
+  void check_editable(const char* operation) const {
+    if (store_.heap().is_mapped()) fail_as_mapped(operation);
+    check_writable(operation);
+  }
   // Ends the calls of every process, and wakes those that wait.
   void stop();
   // For a copy that another process was sent.
@@ -59,6 +65,8 @@ class Engine final : public ChunkSupplier {
 
   void carve_tables(const std::vector<TableOptions>& fresh);
   uint64_t heap_limit(size_t new_items) const;
+  [[noreturn]] void fail_as_guest(const char* operation) const;
+  [[noreturn]] void fail_as_mapped(const char* operation) const;
   [[noreturn]] void fail_for_room(uint64_t bytes, size_t new_items) const;
   bool evict_from_each(const Lock& lock);
   template <class Attempt>

@@ -36,7 +36,7 @@ bool Gate::can_insert(size_t count) const {
 }
 
 // Below min_size nothing can be sampled, so a write that straddles it must not wait for samples.
-bool Gate::admits(size_t count) const {
+bool Gate::limiter_admits(size_t count) const {
   const RateLimiter& limiter = options_.limiter;
   return can_insert(count) || (!options_.is_bounded_by_size() && size() < limiter.min_size &&
                                limiter.could_ever_insert(count, limiter.min_diff));

@@ -30,7 +30,7 @@ class Gate {
 
   bool can_insert(size_t count) const;
   // As can_insert(), for a write that is all or nothing.
-  bool admits(size_t count) const;
+  bool admits(size_t count) const { return !options_.limiter.limits_inserts() || limiter_admits(count); }
   // Throws if no amount of sampling would make room for this many at once.
   void check_could_insert(size_t count) const;
   Blocked insert_obstacle(size_t count) const;
@@ -45,6 +45,7 @@ class Gate {
 
  private:
   size_t size() const { return items_.size(); }
+  bool limiter_admits(size_t count) const;
 
   const TableOptions& options_;
   TableState& state_;

@@ -28,11 +28,13 @@ inline constexpr size_t kMostStreams = size_t{1} << 20;
 inline constexpr uint64_t kEpisodesStream = INT64_MAX;
 inline constexpr uint64_t kHandleStream = kEpisodesStream + 1;
 
-inline std::unique_lock<std::mutex> lock_or_block(std::mutex& mutex) {
-  if (!mutex.try_lock()) {
-    if (!may_sleep()) throw Blocked::for_a_moment("another thread's call to finish");
-    mutex.lock();
-  }
+[[gnu::noinline]] inline void wait_for_lock_or_block(std::mutex& mutex) {
+  if (!may_sleep()) throw Blocked::for_a_moment("another thread's call to finish");
+  mutex.lock();
+}
+
+[[gnu::always_inline]] inline std::unique_lock<std::mutex> lock_or_block(std::mutex& mutex) {
+  if (!mutex.try_lock()) wait_for_lock_or_block(mutex);
   return {mutex, std::adopt_lock};
 }
 
