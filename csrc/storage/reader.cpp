@@ -7,11 +7,33 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kMostPrefetched = size_t{8} << 10;
+constexpr size_t kUsualSharers = 4;  // of an anchor, in one row
 
 // Null unless a blob's first word would lie inside the chunk.
 const Byte* blob_at(Body body, size_t distance) {
   return distance < kRawHeader || distance > body.bytes ? nullptr : body.end() - distance;
 }
+
+// Joins copies that continue each other, since one long copy is quicker than several.
+class JoinedCopy {
+ public:
+  void add(Byte* to, const Byte* from, size_t bytes) {
+    if (to != to_ + bytes_ || from != from_ + bytes_) {
+      finish();
+      to_ = to;
+      from_ = from;
+    }
+    bytes_ += bytes;
+  }
+  void finish() {
+    if (bytes_ != 0) std::memcpy(to_, from_, std::exchange(bytes_, 0));
+  }
+
+ private:
+  Byte* to_ = nullptr;
+  const Byte* from_ = nullptr;
+  size_t bytes_ = 0;
+};
 
 }  // namespace
 
@@ -121,8 +143,9 @@ bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, s
   }
   const size_t count = racy_load<uint32_t>(blob + kRawHeader);
   if (count * kPatchEntry > distance - kPatchHeader) return false;
-  // A stack's frames usually share an anchor, which is worth keeping if applying it costs more than a copy.
-  const bool keeps = is_anchor && count > size / kCacheLine;
+  // A stack's frames usually share an anchor, which is worth keeping if applying it for each costs more than
+  // a copy.
+  const bool keeps = is_anchor && count * kUsualSharers > size / kCacheLine;
   if (keeps) {
     anchor_blob_ = nullptr;
     anchor_frame_.resize(size);
@@ -140,6 +163,7 @@ bool ValueReader::read_frames(const Field& field, RecordRef record, Byte* out) {
   const size_t frame_bytes = field.frame_bytes();
   current_.clear();
   auto known = previous_.begin();
+  JoinedCopy shared;
   for (size_t i = 0; i < field.frames;) {
     const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
     const size_t size = frames * frame_bytes;
@@ -149,16 +173,18 @@ bool ValueReader::read_frames(const Field& field, RecordRef record, Byte* out) {
     // Shared frames keep their order, and only new frames follow the first new one.
     while (known != previous_.end() && known->blob != blob) ++known;
     if (known != previous_.end() && known->size == size) {
-      std::memcpy(out, known->frame, size);
-    } else if (field.has(Field::kSmall)
-                   ? !small_.decode(field, {body.start, body.bytes}, ref.distance, out, size)
-                   : !decode(body, ref.distance, out, size, kMostBases)) {
-      return false;
+      shared.add(out, known->frame, size);
+    } else {
+      shared.finish();  // while its frames are still in the first cache
+      if (field.has(Field::kSmall) ? !small_.decode(field, {body.start, body.bytes}, ref.distance, out, size)
+                                   : !decode(body, ref.distance, out, size, kMostBases))
+        return false;
     }
     current_.push_back({blob, out, size});
     i += frames;
     out += size;
   }
+  shared.finish();
   previous_.swap(current_);
   return true;
 }
