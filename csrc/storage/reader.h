@@ -86,7 +86,7 @@ class ValueReader {
   // The size of the blobs that this value does not share with the last one given here.
   size_t new_frame_bytes(const Field& field, RecordRef record);
   // Starts fetching what read() will want: at depth 0 the frames' headers, and at each further depth what the
-  // last one led to. Calls for one record should come some rows apart.
+  // last one led to. Other records' calls should come between those for one.
   static constexpr int kPrefetchDepths = 3;
   void prefetch_frames(const Field& field, RecordRef record, int depth) const;
   // The same for pages on a disk. Depth 0 is the stored value, and each further one must wait for the last.

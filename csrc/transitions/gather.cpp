@@ -54,7 +54,7 @@ void Gather::add_steps(Byte* before, Byte* after, const Field& field, uint32_t s
 
 void Gather::expect(size_t rows) { overflows_cache_ = rows * row_bytes_ >= kLeastUncachedBatch; }
 
-void Gather::prefetch_frames(const RecordRef* taps, int depth) const {
+void Gather::prefetch_row(std::span<const RecordRef> taps, int depth) const {
   for (const Coded& coded : coded_) {
     for (uint32_t i = 0; i < std::min(coded.taps.count, kMostPrefetchedTaps); ++i) {
       const RecordRef& tap = taps[coded.taps.first + i];
@@ -162,10 +162,8 @@ size_t Gather::copy_rows(std::span<const RecordRef> taps, size_t row_taps,
     for (size_t first = next.fetch_add(dealt); first < count; first = next.fetch_add(dealt)) {
       const size_t end = std::min(first + dealt, count);
       for (size_t i = first; i < end; ++i) {
-        for (int depth = 0; decodes() && depth < ValueReader::kPrefetchDepths; ++depth) {
-          const size_t ahead = i + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
-          if (ahead < count) prefetch_frames(&taps[ahead * row_taps], depth);
-        }
+        prefetch_frames(i - first, end - first,
+                        [&](size_t row) { return taps.subspan((first + row) * row_taps, row_taps); });
         if (own.copy(row_of(i), &taps[i * row_taps])) continue;
         for (size_t seen = sound.load(); i < seen && !sound.compare_exchange_weak(seen, i);) {
         }

@@ -46,12 +46,22 @@ class Gather {
     copy_singles(row, taps);
     return is_all_plain_ || copy_rest(row, taps);
   }
-  // See ValueReader.
-  void prefetch_frames(const RecordRef* taps, int depth) const;
+  // Call before copying each row, of those from 0 to `end`. It fetches the frames of a few rows together,
+  // since a prefetch waits for its page's translation, and only in a tight loop do several of those overlap.
+  template <class TapsOf>
+  void prefetch_frames(size_t row, size_t end, const TapsOf& taps_of) const {
+    if (!decodes() || row % kRowsFetchedTogether != 0) return;
+    for (int depth = 0; depth < ValueReader::kPrefetchDepths; ++depth) {
+      for (size_t i = row; i < std::min(end, row + kRowsFetchedTogether); ++i)
+        prefetch_row(taps_of(i), depth);
+    }
+  }
   // Asks the disk for all that copying these rows will read, and for what `pages` has already.
   void read_ahead(std::span<const RecordRef> rows, size_t row_taps, ReadAhead& pages) const;
 
  private:
+  static constexpr size_t kRowsFetchedTogether = 4;
+
   struct Plain {
     Byte* column;
     uint32_t offset;
@@ -81,6 +91,7 @@ class Gather {
     }
   }
   size_t threads_for(size_t rows) const;
+  void prefetch_row(std::span<const RecordRef> taps, int depth) const;
   [[gnu::noinline]] bool copy_rest(size_t row, const RecordRef* taps);
   void copy_series(const Plain& plain, size_t row, const RecordRef* taps) const;
   bool copy_steps(const Paired& paired, size_t row, const RecordRef* taps);

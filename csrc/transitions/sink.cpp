@@ -1,5 +1,7 @@
 #include "transitions/sink.h"
 
+#include <array>
+
 #include "base/cpu.h"
 
 namespace replaycore {
@@ -219,19 +221,22 @@ inline size_t TransitionSink::stage_transitions(const Slots& slots, std::span<co
     const size_t row = position(rows + i);
     RecordRef taps[2] = {{firsts[i], 0}, {}};
     if (!locate(slots, candidates[i], row, taps)) return i;
-    for (int depth = 0; decodes && depth < ValueReader::kPrefetchDepths; ++depth) {
-      const size_t ahead = i + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
-      if (ahead < count) prefetch_frames(slots, candidates[ahead], depth);
-    }
+    if (decodes) prefetch_frames(slots, candidates, i);
     if (!gather_.copy_inline(row, taps)) return i;
   }
   return count;
 }
 
-void TransitionSink::prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const {
-  if (candidate.summary.kind() != ItemKind::kWindow || candidate.summary.address() == 0) return;
-  const RecordRef taps[2] = {{store_.at(candidate.summary.address()), slots.range(candidate.slot).first}, {}};
-  gather_.prefetch_frames(taps, depth);
+// Only the first observation's, of which the next shares most.
+void TransitionSink::prefetch_frames(const Slots& slots, std::span<const Candidate> candidates,
+                                     size_t row) const {
+  gather_.prefetch_frames(row, candidates.size(), [&](size_t i) {
+    const Candidate& candidate = candidates[i];
+    std::array<RecordRef, 2> taps{};
+    if (candidate.summary.kind() == ItemKind::kWindow && candidate.summary.address() != 0)
+      taps[0] = {store_.at(candidate.summary.address()), slots.range(candidate.slot).first};
+    return taps;
+  });
 }
 
 bool TransitionSink::locate_sequence(const Slots& slots, const Candidate& candidate, size_t row) {

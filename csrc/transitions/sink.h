@@ -33,7 +33,8 @@ class TransitionSink final : public RowSink {
   bool walk(const Slots& slots, const Candidate& candidate);
   void put_return(const NStepReturn& total, size_t row);
   void put_reward_by_element(size_t row);
-  void prefetch_frames(const Slots& slots, const Candidate& candidate, int depth) const;
+  [[gnu::noinline]] void prefetch_frames(const Slots& slots, std::span<const Candidate> candidates,
+                                         size_t row) const;
   // Leaves the row's taps in `records_`, and writes all that is not a field.
   bool locate_sequence(const Slots& slots, const Candidate& candidate, size_t row);
   size_t stage_sequences(const Slots& slots, std::span<const Candidate> candidates);

@@ -307,10 +307,8 @@ inline size_t ViewSink::copy_while_planning(std::span<const Candidate> candidate
     for (; planning_ < std::min(end, copied + rows_ahead_); ++planning_) {
       if (!plan(candidates, taps_of(planning_))) end = planning_;
     }
-    for (int depth = 0; gather_.decodes() && depth < ValueReader::kPrefetchDepths; ++depth) {
-      const size_t ahead = copied + static_cast<size_t>(ValueReader::kPrefetchDepths - depth);
-      if (ahead < std::min(end, planning_)) gather_.prefetch_frames(taps_of(ahead), depth);
-    }
+    gather_.prefetch_frames(copied, std::min(end, planning_),
+                            [&](size_t row) { return std::span(taps_of(row), row_taps_); });
     if (copied == end || !gather_.copy(position(rows + copied), taps_of(copied))) break;
   }
   return copied;
