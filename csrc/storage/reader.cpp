@@ -1,5 +1,6 @@
 #include "storage/reader.h"
 
+#include "port/pages.h"
 #include "storage/codecs/quantize.h"
 #include "storage/codecs/stack.h"
 
@@ -12,6 +13,14 @@ constexpr size_t kUsualSharers = 4;  // of an anchor, in one row
 // Null unless a blob's first word would lie inside the chunk.
 const Byte* blob_at(Body body, size_t distance) {
   return distance < kRawHeader || distance > body.bytes ? nullptr : body.end() - distance;
+}
+
+// The hardware follows a copy well enough, but stops to translate each new page.
+void prefetch_pages(const Byte* start, size_t bytes) {
+  constexpr size_t kMostPages = 8;
+  const size_t end = std::min(bytes, kMostPages * kPage);
+  for (size_t at = kPage - reinterpret_cast<uintptr_t>(start) % kPage; at < end; at += kPage)
+    prefetch(start + at);
 }
 
 // Joins copies that continue each other, since one long copy is quicker than several.
@@ -82,7 +91,10 @@ void ValueReader::prefetch_frames(const Field& field, RecordRef record, int dept
     prefetch(blob);
     if (depth == 0) continue;
     const BlobHeader header = BlobHeader::read(field, blob, distance, 0);
-    if (header.base == kRawFrame) continue;  // The hardware follows a raw frame well enough.
+    if (header.base == kRawFrame) {
+      if (depth == 1) prefetch_pages(blob, std::min(distance, frames * field.frame_bytes()));
+      continue;
+    }
     if (blob_at(body, header.base) != nullptr) prefetch(body.end() - header.base);
     const size_t bytes = std::min(header.bytes - kPatchHeader, kMostPrefetched);
     for (size_t at = kCacheLine; at < bytes + kCacheLine; at += kCacheLine) prefetch(blob + at);
@@ -164,11 +176,13 @@ bool ValueReader::read_frames(const Field& field, RecordRef record, Byte* out) {
   current_.clear();
   auto known = previous_.begin();
   JoinedCopy shared;
+  const Body own = body_of(record.chunk, {});
+  prefetch_pages(out, field.bytes);
   for (size_t i = 0; i < field.frames;) {
     const auto [ref, frames] = FrameSpan::at(field, record.bytes, i);
     const size_t size = frames * frame_bytes;
-    const Body body = body_of(record.chunk, ref);
-    if (body.bytes == 0) return false;
+    const Body body = ref.hops == 0 ? own : body_of(record.chunk, ref);
+    if (body.bytes == 0 || ref.distance > body.bytes) return false;
     const Byte* blob = body.end() - ref.distance;
     // Shared frames keep their order, and only new frames follow the first new one.
     while (known != previous_.end() && known->blob != blob) ++known;
