@@ -89,7 +89,7 @@ class Mixer {
       throw;
     }
     tags_.tag(batch.info.key, placement.sources());
-    std::ranges::copy(placement.sources(), data_of<int64_t>(arrays.span().back()));
+    std::copy_n(placement.sources().data(), rows, data_of<int64_t>(arrays.span().back()));
     for (const std::shared_ptr<RowReader>& reader : readers.span()) {
       if (reader) reader->warn();
     }

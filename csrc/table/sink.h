@@ -70,16 +70,22 @@ class RowSink {
  private:
   // Keeps the next staged rows.
   void accept(std::span<const Candidate> confirmed, size_t table_size) {
-    const InfoColumns out = info;
-    size_t next = std::exchange(rows, rows + confirmed.size());
-    for (const Candidate& candidate : confirmed) {
-      const size_t row = position(next++);
-      out.key[row] = candidate.key;
-      out.probability[row] = candidate.probability;
-      out.table_size[row] = static_cast<int64_t>(table_size);
-      out.priority[row] = candidate.priority;
-      out.times_sampled[row] = candidate.times_sampled();
-    }
+    const size_t first = std::exchange(rows, rows + confirmed.size());
+    if (positions == nullptr)
+      return write_info(confirmed, table_size, [first](size_t i) { return first + i; });
+    write_info(confirmed, table_size, [own = positions + first](size_t i) { return own[i]; });
+  }
+  // A column at a time, since stores to one line are quickest one after another.
+  template <class RowOf>
+  void write_info(std::span<const Candidate> confirmed, size_t table_size, RowOf row_of) const {
+    const auto write = [&](auto* column, auto value_of) {
+      for (size_t i = 0; i < confirmed.size(); ++i) column[row_of(i)] = value_of(confirmed[i]);
+    };
+    write(info.key, [](const Candidate& each) { return each.key; });
+    write(info.probability, [](const Candidate& each) { return each.probability; });
+    write(info.table_size, [=](const Candidate& /*each*/) { return static_cast<int64_t>(table_size); });
+    write(info.priority, [](const Candidate& each) { return each.priority; });
+    write(info.times_sampled, [](const Candidate& each) { return each.times_sampled(); });
   }
 };
 

@@ -31,7 +31,8 @@ void Gather::add(Byte* column, const Field& field, Taps taps) {
   row_bytes_ += field.sampled_bytes() * taps.count;
   if (field.is_plain() && taps.count == 1) {
     if (singles_.empty()) singles_.reserve(8);
-    return singles_.push_back({column, field.offset, field.bytes, taps});
+    singles_.emplace_back() = {column, field.offset, field.bytes, taps};
+    return;
   }
   if (field.is_plain()) return series_.push_back({column, field.offset, field.bytes, taps});
   is_all_plain_ = false;
