@@ -3,6 +3,7 @@
 #include <cmath>
 #include <forward_list>
 
+#include "base/small_list.h"
 #include "port/block.h"
 
 namespace replaycore {
@@ -39,7 +40,7 @@ std::span<const Cast> mix_casts() { return kCasts; }
 
 void draw_routed(const std::function<void(const Destination&)>& draw, std::span<const Route> routes,
                  std::span<const uint32_t> positions, const MixedBatch& batch) {
-  std::vector<Byte*> columns(routes.size());
+  SmallList<Byte*> columns(routes.size());
   std::forward_list<Block> scratch;
   for (size_t i = 0; i < routes.size(); ++i) {
     const auto& [name, row_bytes, target, cast] = routes[i];
