@@ -119,6 +119,16 @@ inline void prefetch_near(const void* address) {
   asm volatile("");
 }
 
+// Takes the line from whichever core has it, which stores would do one at a time.
+inline void prefetch_for_writing(const void* address) {
+#ifdef __x86_64__
+  asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin gives this only with -mprfchw.
+#else
+  __builtin_prefetch(address, 1, 3);
+  asm volatile("");
+#endif
+}
+
 template <class T>
 constexpr T round_up(T value, T multiple) {
   return (value + multiple - 1) / multiple * multiple;

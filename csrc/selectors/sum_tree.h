@@ -42,6 +42,12 @@ class SumTree final : public Selector {
   // For many updates at once: weigh() them before locking, then set() up to 1,024. It passes over kNoSlot.
   [[gnu::noinline]] void weigh(std::span<const double> priorities, float* weights) const;
   void set(std::span<const SlotId> slots, const float* weights);
+  // Takes the nodes above a slot from the cores that last drew from them, so that the lock is held less long.
+  void prefetch_for_setting(SlotId slot) const {
+    size_t node = slot;
+    for (size_t level = 0; level < kScatteredLevels && level < height_; ++level)
+      prefetch_for_writing(levels_[level] + (node /= kFanOut));
+  }
   double largest_priority() const { return largest_priority_; }
 
   const Cell<float>& weight_of(SlotId slot) const {
@@ -59,6 +65,7 @@ class SumTree final : public Selector {
 
  private:
   static constexpr size_t kMostLevels = 8;
+  static constexpr size_t kScatteredLevels = 3;  // Higher ones have few nodes, which a batch's updates share.
   static constexpr size_t kMostUnsettled = 1024;
 
   struct Header {

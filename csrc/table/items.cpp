@@ -207,7 +207,9 @@ size_t Items::update(const Lock& lock, std::span<const uint64_t> keys, std::span
   for (size_t i = 0; i < keys.size(); ++i) {
     found[i] = keys_.home(keys[i]);
     slots_.prefetch_slot(found[i]);
-    if (sample_tree_ != nullptr) prefetch(&sample_tree_->weight_of(found[i]));
+    if (sample_tree_ == nullptr) continue;
+    sample_tree_->prefetch_for_setting(found[i]);
+    if (episodes_) prefetch_for_writing(episodes_->reweighed() + found[i] / kSlotGroup);
   }
   size_t applied = 0;
   double highest = 0;
