@@ -8,7 +8,6 @@ namespace replaycore {
 namespace {
 
 constexpr size_t kMostPrefetched = size_t{8} << 10;
-constexpr size_t kUsualSharers = 4;  // of an anchor, in one row
 
 // Null unless a blob's first word would lie inside the chunk.
 const Byte* blob_at(Body body, size_t distance) {
@@ -138,7 +137,8 @@ size_t ValueReader::new_frame_bytes(const Field& field, RecordRef record) {
   return bytes;
 }
 
-bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, size_t patches_allowed) {
+bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, size_t stacked,
+                         size_t patches_allowed) {
   const Byte* blob = blob_at(body, distance);
   if (blob == nullptr) return false;
   const auto base = racy_load<uint32_t>(blob);
@@ -157,13 +157,13 @@ bool ValueReader::decode(Body body, size_t distance, Byte* frame, size_t size, s
   if (count * kPatchEntry > distance - kPatchHeader) return false;
   // A stack's frames usually share an anchor, which is worth keeping if applying it for each costs more than
   // a copy.
-  const bool keeps = is_anchor && count * kUsualSharers > size / kCacheLine;
+  const bool keeps = is_anchor && count * stacked > size / kCacheLine;
   if (keeps) {
     anchor_blob_ = nullptr;
     anchor_frame_.resize(size);
   }
   Byte* target = keeps ? anchor_frame_.data() : frame;
-  if (!decode(body, base, target, size, patches_allowed - 1)) return false;
+  if (!decode(body, base, target, size, stacked, patches_allowed - 1)) return false;
   apply_patch(blob + kPatchHeader, count, target, size);
   if (!keeps) return true;
   anchor_blob_ = blob;
@@ -190,8 +190,9 @@ bool ValueReader::read_frames(const Field& field, RecordRef record, Byte* out) {
       shared.add(out, known->frame, size);
     } else {
       shared.finish();  // while its frames are still in the first cache
-      if (field.has(Field::kSmall) ? !small_.decode(field, {body.start, body.bytes}, ref.distance, out, size)
-                                   : !decode(body, ref.distance, out, size, kMostBases))
+      if (field.has(Field::kSmall)
+              ? !small_.decode(field, {body.start, body.bytes}, ref.distance, out, size)
+              : !decode(body, ref.distance, out, size, field.frames / frames, kMostBases))
         return false;
     }
     current_.push_back({blob, out, size});

@@ -101,7 +101,8 @@ class ValueReader {
   };
 
   bool read_frames(const Field& field, RecordRef record, Byte* out);
-  bool decode(Body body, size_t distance, Byte* frame, size_t size, size_t patches_allowed);
+  // The value has `stacked` frames of this size.
+  bool decode(Body body, size_t distance, Byte* frame, size_t size, size_t stacked, size_t patches_allowed);
   // Empty if the frame would lie outside it.
   Body body_of(ChunkId from, FrameRef ref) const;
 
