@@ -98,18 +98,30 @@ inline void zero_value(Byte* to, size_t bytes) {
 
 // Copies to one place or several, around the cache, for results too large to stay in it. False if this CPU or
 // these addresses do not allow it. The locked instruction that confirms the row also drains these stores.
+// The hardware would stop fetching at each page's end, so it fetches a page ahead, and so into `next`: the
+// value of this size that will be copied next, or null.
 template <size_t kCount>
 bool copy_uncached([[maybe_unused]] Byte* const (&targets)[kCount], [[maybe_unused]] const Byte* from,
-                   [[maybe_unused]] size_t bytes) {
+                   [[maybe_unused]] size_t bytes, [[maybe_unused]] const Byte* next) {
 #if defined(__SSE2__) && !defined(REPLAYCORE_THREAD_SANITIZER)
   for (const Byte* to : targets) {
     if ((reinterpret_cast<uintptr_t>(to) | bytes) % kCacheLine != 0) return false;
   }
-  for (size_t line = 0; line < bytes; line += kCacheLine) {
-    __m128i parts[4];
-    std::memcpy(parts, from + line, kCacheLine);
-    for (Byte* to : targets) {
-      for (size_t i = 0; i < 4; ++i) _mm_stream_si128(reinterpret_cast<__m128i*>(to + line) + i, parts[i]);
+  constexpr size_t kPiece = 16 * kCacheLine;  // Memory takes a run to one place best.
+  const size_t ahead = std::min(bytes, 4 * kPiece);
+  for (size_t start = 0; start < bytes; start += kPiece) {
+    for (size_t target = 0; target < kCount; ++target) {
+      for (size_t line = start; line < std::min(bytes, start + kPiece); line += kCacheLine) {
+        if (target + 1 == kCount && line + ahead < bytes) {
+          prefetch(from + line + ahead);
+        } else if (target + 1 == kCount && next != nullptr) {
+          prefetch(next + (line + ahead - bytes));
+        }
+        __m128i parts[4];
+        std::memcpy(parts, from + line, kCacheLine);
+        for (size_t i = 0; i < 4; ++i)
+          _mm_stream_si128(reinterpret_cast<__m128i*>(targets[target] + line) + i, parts[i]);
+      }
     }
   }
   return true;
@@ -119,10 +131,10 @@ bool copy_uncached([[maybe_unused]] Byte* const (&targets)[kCount], [[maybe_unus
 }
 
 // The same for any size and address: whole lines go around the cache where they can.
-inline void copy_mostly_uncached(Byte* to, const Byte* from, size_t bytes) {
+inline void copy_mostly_uncached(Byte* to, const Byte* from, size_t bytes, const Byte* next = nullptr) {
   const size_t head = std::min(bytes, -reinterpret_cast<uintptr_t>(to) % kCacheLine);
   const size_t lines = (bytes - head) / kCacheLine * kCacheLine;
-  if (!copy_uncached({to + head}, from + head, lines)) return racy_copy(to, from, bytes);
+  if (!copy_uncached({to + head}, from + head, lines, next)) return racy_copy(to, from, bytes);
   racy_copy(to, from, head);
   racy_copy(to + head + lines, from + head + lines, bytes - head - lines);
 }

@@ -18,6 +18,7 @@ void copy_edited(Byte* to, const Byte* from, size_t bytes, const Copy& copy) {
 }
 
 void copy_cached(Byte* to, const Byte* from, size_t bytes) { racy_copy(to, from, bytes); }
+void copy_around_cache(Byte* to, const Byte* from, size_t bytes) { copy_mostly_uncached(to, from, bytes); }
 
 }  // namespace
 
@@ -49,7 +50,7 @@ void Edits::copy_into_place() const {
   const uint64_t place = state_.target.load();
   const size_t bytes = state_.bytes.load();
   copy_edited(store_.body(static_cast<ChunkId>(place >> 32)).start + (place & UINT32_MAX), journal(), bytes,
-              bytes >= kLeastUncachedEdit ? copy_mostly_uncached : copy_cached);
+              bytes >= kLeastUncachedEdit ? copy_around_cache : copy_cached);
   version_of(place, bytes).fetch_add(1);
 }
 

@@ -24,6 +24,11 @@ template <class Copy>
   }
 }
 
+// Null unless there is such a tap.
+const Byte* value_at(std::span<const RecordRef> taps, size_t tap, size_t offset) {
+  return tap < taps.size() && taps[tap].bytes != nullptr ? taps[tap].bytes + offset : nullptr;
+}
+
 }  // namespace
 
 void Gather::add(Byte* column, const Field& field, Taps taps) {
@@ -88,12 +93,14 @@ void Gather::read_ahead(std::span<const RecordRef> rows, size_t row_taps, ReadAh
 
 inline void Gather::copy_series(const Plain& plain, size_t row, const RecordRef* taps) const {
   const size_t bytes = plain.bytes;
-  const auto with = [&](const auto& copy) {
-    copy_each(plain.column + row * plain.taps.count * bytes, {taps + plain.taps.first, plain.taps.count},
-              plain.offset, bytes, copy);
-  };
+  const std::span<const RecordRef> own(taps + plain.taps.first, plain.taps.count);
+  Byte* const out = plain.column + row * own.size() * bytes;
+  const auto with = [&](const auto& copy) { copy_each(out, own, plain.offset, bytes, copy); };
   if (bytes < kLeastUncachedValue || !overflows_cache_) return with_copier(bytes, with);
-  with(copy_mostly_uncached);
+  with([&](Byte* to, const Byte* from, size_t /*bytes*/) {
+    copy_mostly_uncached(to, from, bytes,
+                         value_at(own, static_cast<size_t>(to - out) / bytes + 1, plain.offset));
+  });
 }
 
 bool Gather::copy_steps(const Paired& paired, size_t row, const RecordRef* taps) {
@@ -124,8 +131,9 @@ bool Gather::copy_steps(const Paired& paired, size_t row, const RecordRef* taps)
     Byte* first = before != nullptr && tap < real ? before + tap * bytes : std::exchange(second, nullptr);
     if (first == nullptr) continue;
     const Byte* stored = taps[tap].bytes + field.offset;
-    if (bypasses_cache && (second != nullptr ? copy_uncached({first, second}, stored, bytes)
-                                             : copy_uncached({first}, stored, bytes)))
+    const Byte* next = value_at({taps, real + 1}, tap + 1, field.offset);
+    if (bypasses_cache && (second != nullptr ? copy_uncached({first, second}, stored, bytes, next)
+                                             : copy_uncached({first}, stored, bytes, next)))
       continue;
     if (field.is_plain()) {
       copy_value(first, stored, bytes);
