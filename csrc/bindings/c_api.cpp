@@ -91,9 +91,30 @@ const Byte* stored_form(const LeafFormat& leaf, const Byte* value, Inputs& input
   return levels;
 }
 
-void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
+[[gnu::always_inline]] inline void add_stored(Buffer& buffer, const rc_step& step, const Byte* const* values,
+                                              uint64_t stream) {
+  const Byte terminated = step.terminated != 0 ? 1 : 0;
+  const Byte truncated = step.truncated != 0 ? 1 : 0;
+  Steps steps{1, values, reinterpret_cast<const Byte*>(&step.reward), &terminated, &truncated};
+  const double priority = step.priority != nullptr ? *step.priority : 0;
+  if (step.priority != nullptr) {
+    buffer.table().check_priorities("rc_add", {&priority, 1});
+    steps.priority = &priority;
+  }
+  size_t done = 0;
+  buffer.writer().extend(steps, stream, done);
+}
+
+[[gnu::noinline]] void add_quantized(Buffer& buffer, const rc_step& step, std::span<const Byte*> values,
+                                     uint64_t stream) {
+  Inputs inputs;  // It holds no Python object here.
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = stored_form(buffer.format().output().leaves()[i], values[i], inputs);
+  add_stored(buffer, step, values.data(), stream);
+}
+
+[[gnu::always_inline]] inline void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
   Buffer& buffer = *writer.buffer;
-  const std::vector<LeafFormat>& leaves = buffer.format().output().leaves();
   if (writer.extras_count == 0 && step.extras != nullptr)
     fail(Fault::kValue, "extras were given, but the buffer's signature has none");
 
@@ -102,7 +123,7 @@ void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
   const auto take = [&](const void* const* arrays, size_t count) {
     for (size_t i = 0; i < count; ++i, ++number) {
       if (arrays == nullptr || arrays[i] == nullptr)
-        fail(Fault::kValue, "the pointer for ", leaves[number].name(), " is NULL");
+        fail(Fault::kValue, "the pointer for ", buffer.format().output().leaves()[number].name(), " is NULL");
       values[number] = static_cast<const Byte*>(arrays[i]);
     }
   };
@@ -110,20 +131,8 @@ void add_once(const OpenWriter& writer, const rc_step& step, uint64_t stream) {
   take(step.action, writer.action_count);
   take(step.extras, writer.extras_count);
   take(step.next_obs, writer.obs_count);
-  Inputs inputs;  // It holds no Python object here.
-  for (size_t i = 0; writer.has_quantized && i < number; ++i)
-    values[i] = stored_form(leaves[i], values[i], inputs);
-
-  const Byte terminated = step.terminated != 0 ? 1 : 0;
-  const Byte truncated = step.truncated != 0 ? 1 : 0;
-  Steps steps{1, values.data(), reinterpret_cast<const Byte*>(&step.reward), &terminated, &truncated};
-  const double priority = step.priority != nullptr ? *step.priority : 0;
-  if (step.priority != nullptr) {
-    buffer.table().check_priorities("rc_add", {&priority, 1});
-    steps.priority = &priority;
-  }
-  size_t done = 0;
-  buffer.writer().extend(steps, stream, done);
+  if (writer.has_quantized) return add_quantized(buffer, step, values.span(), stream);
+  add_stored(buffer, step, values.data(), stream);
 }
 
 int add(rc_writer* handle, const rc_step* step, uint64_t stream, double timeout) {

@@ -131,9 +131,13 @@ void TransitionWriter::fill_in_parallel(ThreadStreams& thread, size_t parts, con
 template <class RowsOf>
 void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const RowsOf& rows_of,
                                 size_t parts) {
+  // Found before the locks, since each load after one waits for it.
+  Table& table = table_;
+  TableState& state = table.state();
+  Arena& arena = engine_.arena();
   const auto writing = lock_or_block(thread.writing);
   const std::span<NumberedStream* const> streams = thread.touched;
-  const uint64_t clears = table_.state().clears.load();
+  const uint64_t clears = state.clears.load();
   if (parts > 1 && thread.shares.size() < parts) thread.shares.resize(parts);
   const std::span<Share> shares(thread.shares.data(), parts);
   for (Share& share : shares) share.clear();
@@ -153,7 +157,7 @@ void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const
         thread.demands.push_back({&stream->log(), forecast.records});
       }
       // Taking memory may evict, so the limiter is asked first, and nobody else may use up its answer.
-      if (is_limited_ && items != 0) turn.emplace(table_.gate(), items);
+      if (is_limited_ && items != 0) turn.emplace(table.gate(), items);
     }
     if (thread.planned_streams != registry_->stream_count()) update_plan(thread);
     if (looks_ahead) {
@@ -161,24 +165,24 @@ void TransitionWriter::transact(ThreadStreams& thread, const Steps& steps, const
         streams[i]->begin(thread.plan, clears);
       engine_.reserve(thread.demands, items, runs);
     }
-    const Call call{steps, thread.plan, clears, table_.state().default_priority.load()};
+    const Call call{steps, thread.plan, clears, state.default_priority.load()};
     if (parts == 1) {
       fill(whole, streams, call, rows_of);
     } else {
       fill_in_parallel(thread, parts, call, rows_of);
     }
-    const Lock lock(engine_.arena());
+    const Lock lock(arena);
     // These steps may continue a run that has just been dropped.
-    if (table_.state().clears.load() != clears) throw Blocked::for_a_moment("clear() to finish");
-    table_.insert(lock, whole.completed.items, whole.completed.runs);
-    table_.state().raise_default_priority(lock, whole.completed.highest_priority);
+    if (state.clears.load() != clears) throw Blocked::for_a_moment("clear() to finish");
+    table.insert(lock, whole.completed.items, whole.completed.runs);
+    state.raise_default_priority(lock, whole.completed.highest_priority);
     for (Stream* stream : whole.notable) stream->commit(lock);
   } catch (...) {
     for (const Share& share : shares) roll_back(share.begun);
     StreamRegistry::note_finished(thread, streams);
     throw;
   }
-  table_.state().announce();
+  state.announce();
   if (whole.notable.empty()) return;
   StreamRegistry::note_finished(thread, whole.notable);
   if (layout_.windows.length > 1 && !warning_.was_raised() &&
