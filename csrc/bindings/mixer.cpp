@@ -178,16 +178,31 @@ class Mixer {
   KeyTags tags_;
 };
 
+// A plain method, since pybind11's dispatch shows in a small batch.
+PyObject* sample_mix_directly(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  return null_on_error([&] {
+    if (count != 5) throw py::type_error("sample: wrong number of arguments");
+    const auto shares = py::handle(arguments[1]).cast<std::vector<double>>();
+    return py::handle(self)
+        .cast<const Mixer&>()
+        .sample(arguments[0], shares, arguments[2], arguments[3], arguments[4])
+        .release()
+        .ptr();
+  });
+}
+
 }  // namespace
 
 void bind_mixer(py::module_& module) {
   py::list casts;
   for (const Cast& cast : mix_casts()) casts.append(py::make_tuple(cast.from, cast.to));
   module.attr("MIXER_CASTS") = casts;
-  py::class_<Mixer>(module, "Mixer")
+  static PyMethodDef sample = fast_method("sample", sample_mix_directly);
+  py::class_<Mixer> mixer_class(module, "Mixer");
+  add_method(mixer_class, sample);
+  mixer_class
       .def(py::init<const Mixer*, std::shared_ptr<OutputFormat>, const std::vector<FeedDescription>&,
                     size_t>())
-      .def("sample", &Mixer::sample)
       .def("update", &Mixer::update);
 }
 

@@ -48,4 +48,9 @@ inline PyMethodDef fast_method(const char* name,
           nullptr};
 }
 
+inline void add_method(py::handle to_class, PyMethodDef& method) {
+  to_class.attr(method.ml_name) =
+      own(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(to_class.ptr()), &method));
+}
+
 }  // namespace replaycore

@@ -29,8 +29,7 @@ py::tuple RowReader::read(const std::string& operation, py::handle tickets, size
 void bind_row_reader(py::module_& module) {
   static PyMethodDef sample = fast_method("sample", sample_directly);
   py::class_<RowReader, std::shared_ptr<RowReader>> reader_class(module, "RowReader");
-  reader_class.attr("sample") =
-      own(PyDescr_NewMethod(reinterpret_cast<PyTypeObject*>(reader_class.ptr()), &sample));
+  add_method(reader_class, sample);
   reader_class
       .def(
           "read",

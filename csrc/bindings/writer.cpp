@@ -238,14 +238,33 @@ class Writer {
   std::vector<Selection> selections_;
 };
 
+// Plain methods, since pybind11's dispatch shows in a step.
+PyObject* append_directly(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  return null_on_error([&] {
+    if (count != 3) throw py::type_error("append: wrong number of arguments");
+    const bool was_known = py::handle(self).cast<Writer&>().append(arguments[0], arguments[1], arguments[2]);
+    return Py_NewRef(was_known ? Py_True : Py_False);
+  });
+}
+
+PyObject* create_item_directly(PyObject* self, PyObject* const* arguments, Py_ssize_t count) {
+  return null_on_error([&] {
+    if (count != 4) throw py::type_error("create_item: wrong number of arguments");
+    const auto table = py::handle(arguments[0]).cast<size_t>();
+    return PyLong_FromUnsignedLongLong(
+        py::handle(self).cast<Writer&>().create_item(table, arguments[1], arguments[2], arguments[3]));
+  });
+}
+
 }  // namespace
 
 void bind_writer(py::module_& module) {
-  py::class_<Writer>(module, "Writer")
-      .def(py::init<std::shared_ptr<Engine>, size_t>())
-      .def("append", &Writer::append)
+  static PyMethodDef methods[] = {fast_method("append", append_directly),
+                                  fast_method("create_item", create_item_directly)};
+  py::class_<Writer> writer_class(module, "Writer");
+  for (PyMethodDef& method : methods) add_method(writer_class, method);
+  writer_class.def(py::init<std::shared_ptr<Engine>, size_t>())
       .def("widen", &Writer::widen)
-      .def("create_item", &Writer::create_item)
       .def("plan_item", &Writer::plan_item)
       .def("appended_values", &Writer::appended_values)
       .def("pending",
