@@ -321,6 +321,18 @@ def test_a_batch_of_sequences_too_large_for_the_cache_is_exact(width):
     np.testing.assert_array_equal(data["next_obs"], frames[data["action"] + 1] * real)
 
 
+@pytest.mark.parametrize("width", [1024, 1100, 4096, 9001])
+def test_a_batch_of_slices_too_large_for_the_cache_is_exact(width):
+    frames = np.random.default_rng(0).integers(0, 256, (101, width), np.uint8)
+    steps, offsets = np.arange(100), [0, 3, 1, 40]
+    buffer = rc.ReplayBuffer(100, seed=0)
+    buffer.extend(frames[:-1], steps, steps, frames[1:], steps == 99, steps < 0)
+    data = buffer.view({"obs": offsets, "action": 0}, edge="zeros").sample((5 << 20) // width).data
+    positions = data["action"][:, None] + offsets
+    assert (positions > 100).any()
+    np.testing.assert_array_equal(data["obs"], np.pad(frames, [(0, 40), (0, 0)])[positions])
+
+
 @pytest.mark.parametrize("depth", [0, 1])
 def test_a_value_that_empties_its_list_while_being_read_does_no_harm(depth):
     class Fickle:
