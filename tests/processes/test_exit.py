@@ -36,7 +36,7 @@ sys.modules["lingers"] = Lingers()
     [
         "buffer.sample(Endless())",
         "buffer.add(*step, stream=Endless())",
-        "inside.set() or rc.ReplayBuffer(8, signature=buffer.signature).sample(1)",
+        "buffer.clear() or inside.set() or buffer.sample(1, timeout=600)",
     ],
 )
 def test_python_exits_cleanly_while_a_daemon_thread_is_in_a_call(call):
